@@ -1,6 +1,6 @@
 """Describes all that a program can rely on. Run it on a release to record that release:
 
-PYTHONPATH=RELEASE/analysis python tests/release/surface.py tests/release/format-N
+PYTHONPATH=RELEASE/analysis python tests/release/surface.py tests/release/COMMIT
 """
 
 import ast
@@ -24,7 +24,7 @@ from tpsbook._publishing import notebooks
 MODULES = ["catalog", "charts", "datasets", "edge", "finetune", "fmt", "page", "quantization"]
 MODULES += ["serving", "tables"]
 
-# A program written against the first release. Each frame that it makes is pinned.
+# A program written against the releases, the first one first. Each frame that it makes is pinned.
 PROGRAM = """
 lora, h100 = tpsbook.load("lora-finetuning"), tpsbook.load("h100-serving")
 pi, jetson = tpsbook.load("pi5-llamacpp"), tpsbook.load("jetson-flashhead")
@@ -59,13 +59,36 @@ quantization.best(found); quantization.by_load(found); quantization.formats()
 quantization.capacities(h100, ttft_p99_ms=500); quantization.pairs(h100)
 quantization.summary(quantization.pairs(h100)); quantization.unmatched(pi)
 quantization.nearest(quantization.by_load(found), found.hardware.iloc[0])
+
+ask = {"model": "Qwen3-8B", "gpu": "H100", "input_tokens": 500, "output_tokens": 50}
+job = {"model": "Qwen3-8B", "gpu": "L4", "seq_len": 2048, "global_batch": 64}
+laptop = {"model": "Qwen3-8B", "device": "Apple M4 Pro 24GB", "precision": "q4_k_m"}
+traffic, trace = serving.Traffic(500, 50), serving.read_trace("azure-code")
+replicas = serving.candidates("Qwen3-8B", ["H100"], traffic, gpus=[1], engine="vllm")
+held, installed = serving.goodput(replicas, traffic, {"tpot_p99_ms": 50}), serving.typical(ask)
+replicas; held; trace; serving.rank(held, 20, {"H100 SXM": 2})
+serving.load_curve(held, traffic, [1])
+serving.estimate(pd.DataFrame([ask | {"concurrency": 4}])); installed.at(**ask, request_rate=1)
+serving.replay(replicas[["model", "gpu"]], trace.head(50)); serving.at_rate(trace, 1)
+serving.busiest(trace, 9); serving.efficiencies(); serving.estimate_errors(); serving.pooled_runs()
+serving.held_out_estimates(); serving.identified(chat, {}); serving.select(chat)
+serving.with_fleet(serving.capacity(chat, ttft_p99_ms=500), "concurrency", 100, 2.0)
+finetune.estimate(pd.DataFrame([job])); finetune.remedies(job); finetune.verdicts(few)
+finetune.rank("Qwen3-8B", "H100", dataset_tokens=1e8, seq_len=512); finetune.pooled_runs()
+edge.estimate(pd.DataFrame([laptop])); quantization.options("Qwen3-8B", "RTX 4090")
+quantization.quality(); tables.with_settings(pi, "edge"); tables.keys(h100, "serving")
+datasets.evidence("smollm2-quality"); datasets.pooled("edge-held-out")
+datasets.pooled("edge-widths")
+datasets.pooled("finetune-effects"); datasets.pooled("finetune-held-out")
+datasets.pooled("serving-efficiencies"); datasets.pooled("serving-held-out")
+datasets.pooled("serving-intervals"); datasets.pooled("serving-scores")
 """
 
 
 def run_program():
     """The program's variables, and the columns of each frame that it makes."""
     names = {name: importlib.import_module(f"tpsbook.{name}") for name in MODULES}
-    names["tpsbook"], columns = tpsbook, {}
+    names, columns = names | {"tpsbook": tpsbook, "pd": pd}, {}
     for statement in ast.parse(PROGRAM).body:
         code = ast.unparse(statement)
         if isinstance(statement, ast.Expr):
@@ -94,7 +117,12 @@ def members(value):
     return sorted(name for name in names if not name.startswith("_"))
 
 
-def public_names(variables):
+def is_ours(value):
+    made = callable(value) and getattr(value, "__module__", "").startswith("tpsbook")
+    return made and not (inspect.isclass(value) and issubclass(value, Exception))
+
+
+def public_names(variables, released=()):
     """Each public name, with its arguments if it can be called."""
     found = {f"tpsbook.{name}": getattr(tpsbook, name) for name in tpsbook.__all__}
     for name in MODULES:
@@ -105,19 +133,17 @@ def public_names(variables):
             if not each.startswith("_")
             and (each.isupper() or getattr(value, "__module__", "") == module.__name__)
         ]
-        found |= {
-            f"{name}.{each}": getattr(module, each) for each in getattr(module, "__all__", own)
-        }
+        # A released helper that has left `__all__` is still there for the programs that use it.
+        kept = [each for each in vars(module) if f"{name}.{each}" in released]
+        listed = [*getattr(module, "__all__", own), *kept]
+        found |= {f"{name}.{each}": getattr(module, each) for each in listed}
     holders = {name: value for name, value in found.items() if inspect.isclass(value)}
     holders |= {f"a fit ({name})": variables[name] for name in ("tuned", "served", "small")}
+    holders["an installation"] = variables["installed"]
     for name, holder in holders.items():
         inherited = {*dir(ValueError), *dir(tuple), *dir(float), *dir(str), *dir(list), *dir(int)}
         for each in set(members(holder)) - inherited:
             found[f"{name}.{each}"] = getattr(holder, each, None)
-
-    def is_ours(value):
-        made = callable(value) and getattr(value, "__module__", "").startswith("tpsbook")
-        return made and not (inspect.isclass(value) and issubclass(value, Exception))
 
     return {name: arguments(each) if is_ours(each) else [] for name, each in sorted(found.items())}
 

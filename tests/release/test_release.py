@@ -12,14 +12,23 @@ import tpsbook
 from tpsbook import _parameters, catalog, tables
 from tpsbook._publishing import notebooks
 
-RELEASE = Path(__file__).with_name("format-1")
-PINNED = json.loads((RELEASE / "surface.json").read_bytes())
+RELEASES = {
+    path.parent: json.loads(path.read_bytes())
+    for path in sorted(Path(__file__).parent.glob("*/surface.json"))
+}
+# Public names since the last release. Each is a promise, so each is added here on purpose.
+ADDED = set()
 surface = SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("surface.py"))))
 
 
 @pytest.fixture(scope="module")
 def program():
     return surface.run_program()
+
+
+@pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
+def pinned(request):
+    return RELEASES[request.param]
 
 
 def lost(released, present):
@@ -47,50 +56,60 @@ def test_a_break_is_noticed():
     assert lost({"plan": ["usd"], "gone": []}, {"plan": []}) == {"plan": ["usd"], "gone": []}
 
 
-def test_names_and_arguments(program):
-    present = surface.public_names(program[0])
-    assert [name for name in PINNED["names"] if name not in present] == []
-    released = PINNED["names"].items()
+def test_names_and_arguments(program, pinned):
+    present = surface.public_names(program[0], pinned["names"])
+    assert [name for name in pinned["names"] if name not in present] == []
+    released = pinned["names"].items()
     assert [name for name, each in released if not still_callable(each, present[name])] == []
 
 
-def test_columns_of_the_frames_that_functions_return(program):
-    assert lost(PINNED["frames"], program[1]) == {}
+def test_columns_of_the_frames_that_functions_return(program, pinned):
+    assert lost(pinned["frames"], program[1]) == {}
 
 
-def test_commands_and_flags():
-    assert lost(PINNED["commands"], surface.commands()) == {}
+def test_commands_and_flags(pinned):
+    assert lost(pinned["commands"], surface.commands()) == {}
 
 
-def test_notebook_parameters_take_what_they_took():
+def test_notebook_parameters_take_what_they_took(pinned):
     present = surface.parameters()
-    assert lost(PINNED["parameters"], present) == {}
-    for chapter, released in PINNED["parameters"].items():
+    assert lost(pinned["parameters"], present) == {}
+    for chapter, released in pinned["parameters"].items():
         narrowed = [name for name, kind in released.items() if kind not in present[chapter][name]]
         assert narrowed == [], chapter
 
 
-def test_columns_of_the_tidy_tables():
+def test_columns_of_the_tidy_tables(pinned):
     present = {name: [each.name for each in found] for name, found in tables.COLUMNS.items()}
-    assert lost(PINNED["tables"], present) == {}
+    assert lost(pinned["tables"], present) == {}
 
 
-def test_names_in_the_catalog():
+def test_names_in_the_catalog(pinned):
     known = catalog.load()
-    for kind, names in PINNED["catalog"].items():
+    for kind, names in pinned["catalog"].items():
         assert [name for name in names if not getattr(known, kind)(name)] == []
 
 
-@pytest.mark.parametrize("chapter", PINNED["results"])
+def test_no_public_name_is_added_by_accident(program):
+    released = {name for each in RELEASES.values() for name in each["names"]}
+    assert set(surface.public_names(program[0])) - released == ADDED
+
+
+@pytest.mark.parametrize("chapter", _parameters.chapters())
 def test_a_stored_parameter_file_gives_every_released_result(write_chapter, chapter):
-    stored = _parameters.section(_parameters.read_file(RELEASE / "parameters.json"), chapter)
-    notebooks.prepare(_parameters.source_of(chapter), stored)
     results = write_chapter(chapter).results
     assert results["format"] == 1
-    assert lost(PINNED["results"][chapter], surface.result_keys(results)) == {}
+    for folder, pinned in RELEASES.items():
+        stored = _parameters.section(_parameters.read_file(folder / "parameters.json"), chapter)
+        notebooks.prepare(_parameters.source_of(chapter), stored)
+        assert lost(pinned["results"].get(chapter, {}), surface.result_keys(results)) == {}
 
 
-@pytest.mark.parametrize("path", sorted(RELEASE.glob("*.csv")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path",
+    [path for folder in RELEASES for path in sorted(folder.glob("*.csv"))],
+    ids=lambda path: f"{path.parent.name}-{path.stem}",
+)
 def test_a_stored_table_opens_whole(path):
     stored, read = pd.read_csv(path).dropna(axis=1, how="all"), tpsbook.read(path)
     pd.testing.assert_frame_equal(
