@@ -1,6 +1,7 @@
 import pytest
 
-from tpsbook import InputError, _parameters
+from tpsbook import InputError, _parameter_files
+from tpsbook._core import parameters
 
 CELL = """# %% tags=["parameters"]
 limit: Optional[Positive] = 2000  # A limit, >= 0.
@@ -20,7 +21,7 @@ later: int = 3
 @pytest.fixture
 def declared(tmp_path):
     (tmp_path / "chapter.py").write_text(CELL)
-    return _parameters.declared(tmp_path / "chapter.py")
+    return parameters.declared(tmp_path / "chapter.py")
 
 
 def test_the_cell_gives_defaults_and_meanings(declared):
@@ -52,7 +53,7 @@ def test_values_take_their_declared_type(declared, name, given, expected):
     converted = declared[name].convert(given)
     assert (converted, type(converted)) == (expected, type(expected))
     if name != "data":
-        assert declared[name].convert(_parameters.as_text(converted)) == expected
+        assert declared[name].convert(parameters.as_text(converted)) == expected
 
 
 @pytest.mark.parametrize(
@@ -75,18 +76,18 @@ def test_impossible_values_are_refused_by_name(declared, name, given):
 
 def test_a_parameter_file_keeps_text_as_typed(tmp_path):
     (tmp_path / "p.yaml").write_bytes("name: 3.10\r\nother: no\r\n".encode("utf-16"))
-    assert _parameters.read_file(tmp_path / "p.yaml") == {"name": "3.10", "other": "no"}
+    assert _parameter_files.read_file(tmp_path / "p.yaml") == {"name": "3.10", "other": "no"}
 
 
 @pytest.mark.parametrize("text", ["- 1", "a: [", "just words", "a: 1\na: 2"])
 def test_a_wrong_parameter_file_is_named(tmp_path, text):
     (tmp_path / "p.yaml").write_text(text)
     with pytest.raises(InputError, match=r"p\.yaml"):
-        _parameters.read_file(tmp_path / "p.yaml")
+        _parameter_files.read_file(tmp_path / "p.yaml")
 
 
-@pytest.mark.parametrize("chapter", _parameters.chapters())
+@pytest.mark.parametrize("chapter", parameters.chapters())
 def test_every_default_is_valid_and_explained(chapter):
-    for each in _parameters.declared(_parameters.source_of(chapter)).values():
+    for each in parameters.declared(parameters.source_of(chapter)).values():
         assert each.convert(each.default) == each.default
         assert each.meaning.endswith(".")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tpsbook import InputError, catalog
-from tpsbook import _physics as physics
+from tpsbook._core import physics
 
 model, device = catalog.load().known_model, catalog.load().known_device
 LLAMA, GIB = model("Llama-3.1-8B"), 2**30

@@ -13,13 +13,14 @@ from tpsbook._errors import InputError, TooFewRunsError
 if TYPE_CHECKING:
     from tpsbook._audit import audit
     from tpsbook._check import check
+    from tpsbook._questions import ask
     from tpsbook._readers import read, read_quality
     from tpsbook.datasets import load
 
-__all__ = ["InputError", "TooFewRunsError", "audit", "check", "load", "read", "read_quality"]
+__all__ = ["InputError", "TooFewRunsError", "ask", "audit", "check", "load", "read", "read_quality"]
 
 # Imported on first use, so that `tpsbook --help` does not wait for pandas.
-_HOMES = {"audit": "_audit", "check": "_check", "load": "datasets"}
+_HOMES = {"ask": "_questions", "audit": "_audit", "check": "_check", "load": "datasets"}
 _HOMES |= {"read": "_readers", "read_quality": "_readers"}
 _MODULES = {"catalog", "datasets", "edge", "finetune", "quantization", "serving", "tables"}
 

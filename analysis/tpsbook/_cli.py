@@ -9,11 +9,12 @@ from typing import Annotated, Any
 
 import typer
 
-from tpsbook import _parameters
+from tpsbook import _parameter_files
+from tpsbook._core import parameters
 from tpsbook._errors import InputError, NotebookError
 
 app = typer.Typer(
-    help="Tokens per Second: build the book, or rerun a chapter with your parameters and results.",
+    help="Tokens per Second: ask a question, rerun a chapter on your results, or build the book.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -27,7 +28,7 @@ def _option(*names: str, metavar: str, help: str) -> Any:
 
 Texts = list[str] | None
 Chapter = Annotated[
-    str, typer.Argument(metavar="CHAPTER", help=f"One of {', '.join(_parameters.chapters())}.")
+    str, typer.Argument(metavar="CHAPTER", help=f"One of {', '.join(parameters.chapters())}.")
 ]
 Paths = Annotated[list[str], typer.Argument(metavar="PATH...", help="Files or folders.")]
 Values = Annotated[Texts, _option("-p", metavar="NAME=VALUE", help="Set a parameter.")]
@@ -46,6 +47,7 @@ Out = Annotated[
     Path | None,
     _option("--out", metavar="DIR", help="Default: _site, _reports/CHAPTER or _sweeps/CHAPTER."),
 ]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of text.")]
 Open = Annotated[bool, typer.Option("--open", help="Open the result in a browser.")]
 
 
@@ -54,8 +56,29 @@ def build(out: Out = None, params: ParamsFile = None, open_page: Open = False) -
     """Build the whole book as a static site."""
     from tpsbook._publishing import site
 
-    values = _parameters.read_file(params) if params else {}
+    values = _parameter_files.read_file(params) if params else {}
     _announce(site.build(values, out or Path("_site"), _progress), open_page)
+
+
+@app.command()
+def ask(
+    chapter: Chapter,
+    values: Values = None,
+    params: ParamsFile = None,
+    data: Data = None,
+    labels: Labels = None,
+    catalog: CatalogFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print a chapter's short answer. It starts no kernel and writes no file."""
+    import tpsbook
+    from tpsbook import _results
+
+    answer = tpsbook.ask(chapter, **_merged(chapter, values, params, data, labels, catalog))
+    _print(_results.as_json(_results.of_answer(answer)) if as_json else answer.text)
+    for remark in answer.warnings:
+        if not as_json and remark not in answer.text:
+            _progress(remark)
 
 
 @app.command()
@@ -102,8 +125,8 @@ def sweep(
 @app.command("params")
 def list_parameters(chapter: Chapter) -> None:
     """List a chapter's parameters, types, defaults and meanings."""
-    for each in _parameters.declared(_parameters.source_of(chapter)).values():
-        print(f"{each.name} = {_parameters.as_text(each.default)}  ({each.expected})")
+    for each in parameters.declared(parameters.source_of(chapter)).values():
+        print(f"{each.name} = {parameters.as_text(each.default)}  ({each.expected})")
         print(textwrap.fill(each.meaning, 88, initial_indent="    ", subsequent_indent="    "))
 
 
@@ -135,7 +158,7 @@ def check(
     ] = 5,
     labels: Labels = None,
     catalog: CatalogFile = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not Markdown.")] = False,
+    as_json: AsJson = False,
 ) -> None:
     """Hold results to limits or to a baseline; exit with 3 if they fail."""
     import tpsbook
@@ -148,7 +171,7 @@ def check(
         labels=_pairs(labels, "--set"),
         catalog=tpsbook.catalog.load(catalog),
     )
-    sys.stdout.buffer.write(f"{verdict.json() if as_json else verdict.markdown()}\n".encode())
+    _print(verdict.json() if as_json else verdict.markdown())
     raise typer.Exit(0 if verdict.passed else 3)
 
 
@@ -192,12 +215,12 @@ def _merged(
     catalog: str | None,
 ) -> dict[str, Any]:
     """A chapter's parameters: the file's, overridden by the command line's."""
-    declared = _parameters.declared(_parameters.source_of(chapter))
-    content = _parameters.read_file(params) if params else {}
-    merged = {name: value for name, value in content.items() if name not in _parameters.chapters()}
-    merged |= _parameters.section(content, chapter) | _pairs(values, "-p")
+    declared = parameters.declared(parameters.source_of(chapter))
+    content = _parameter_files.read_file(params) if params else {}
+    merged = {name: value for name, value in content.items() if name not in parameters.chapters()}
+    merged |= _parameter_files.section(content, chapter) | _pairs(values, "-p")
     options = {"data": data, "catalog_file": catalog}
-    merged = _parameters.convert(
+    merged = parameters.convert(
         declared, merged | {k: v for k, v in options.items() if v is not None}
     )
     if labels:
@@ -214,6 +237,12 @@ def _pairs(texts: Texts, option: str) -> dict[str, str]:
         if pairs.setdefault(name, value) != value:
             raise InputError(f"{option} sets {name} twice: {pairs[name]!r} and {value!r}.")
     return pairs
+
+
+def _print(text: str) -> None:
+    """In UTF-8, whatever the terminal's encoding."""
+    sys.stdout.buffer.write(f"{text}\n".encode())
+    sys.stdout.flush()
 
 
 def _progress(message: str) -> None:

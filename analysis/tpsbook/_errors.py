@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
-from math import inf
-from numbers import Real
+from typing import TypeVar
 
+Option = TypeVar("Option")
 _MOST_LISTED = 12
 
 
@@ -20,12 +20,6 @@ class NotebookError(RuntimeError):
     """A notebook or the site failed to build. The message names the page."""
 
 
-def check_positive(name: str, value: object) -> None:
-    """Refuse anything but a finite number above 0."""
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < inf:
-        raise InputError(f"{name} must be a number above 0, not {value!r}.")
-
-
 def unknown(what: str, name: object, known: Iterable[object]) -> InputError:
     """The error for a name that is not among the known ones, with the nearest suggested."""
     names = {str(each).lower(): str(each) for each in known}
@@ -37,3 +31,13 @@ def unknown(what: str, name: object, known: Iterable[object]) -> InputError:
         more = f" and {len(listed) - _MOST_LISTED} more" if len(listed) > _MOST_LISTED else ""
         message += f" Choices: {', '.join(listed[:_MOST_LISTED])}{more}."
     return InputError(message)
+
+
+def choose(what: str, name: object, options: Iterable[Option]) -> Option:
+    """The option of that name, in any case; otherwise an error that lists them."""
+    known = list(options)
+    for same in (str, lambda text: str(text).lower()):
+        for option in known:
+            if same(option) == same(name):
+                return option
+    raise unknown(what, name, known)

@@ -4,18 +4,23 @@ Everything works on logs, so an error of 0.1 is about 10% whatever was measured.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from tpsbook._stats import COVERAGE
+from tpsbook._core.columns import Columns
+from tpsbook._core.effects import Coefficients, Design
+from tpsbook._core.likeness import distance, doublings
+from tpsbook._stats import COVERAGE, significant
 
-Z = 1.645  # standard deviations in half of a 90% interval
 _PRIOR_WEIGHT = 2  # an assumed spread counts for this many observations
-_MANY_PAIRS = 10_000  # below this, dropping repeated runs takes longer than comparing them
-Model = Callable[[np.ndarray], np.ndarray | tuple[np.ndarray, np.ndarray]]
+_MOST_STEPS = 200
+_ROUGHLY = 0.02  # the tolerance of every round but the last
+# From the parameters: the predictions, their slopes (rows by parameters) and their scatter.
+Model = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray, Any]]
 
 
 @dataclass(frozen=True)
@@ -24,91 +29,133 @@ class Fit:
 
     mean: np.ndarray
     covariance: np.ndarray
-    noise_factor: float  # the scatter found, over the scatter assumed
     misfit: float  # minus the log posterior, up to a constant
-
-    def variance(self, slopes: np.ndarray) -> np.ndarray:
-        """What doubt about the parameters adds to each prediction with those slopes."""
-        return (slopes @ self.covariance * slopes).sum(axis=1)
+    noise: float = 1.0  # the scatter found, over the scatter assumed
+    spreads: Any = 1.0  # each parameter's prior spread, as learned
 
 
-def linearise(model: Model, parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Predictions and their slopes (rows by parameters), by differences if the model has none."""
-    found = model(parameters)
-    if isinstance(found, tuple):
-        return found
-    moved = np.array([model(parameters + step) for step in 1e-6 * np.eye(len(parameters))])
-    return found, (moved - found).T / 1e-6
+@dataclass(frozen=True)
+class Problem:
+    """Observations with Student's errors, and a model whose parameters have standard normal priors.
 
-
-def solve(
-    model: Model,
-    observed: ArrayLike,
-    centre: ArrayLike,
-    spread: ArrayLike,
-    noise: ArrayLike | Callable[[np.ndarray], np.ndarray],
-    *,
-    weights: ArrayLike = 1.0,
-    tails: float = 4,
-    learn_noise: bool = False,
-    families: ArrayLike | None = None,
-    tolerance: float = 1e-4,
-) -> Fit:
-    """Gauss-Newton on Student's loss, with a normal prior on each parameter.
-
-    `model(parameters)` gives a prediction for each observation, or those and their slopes.
-    `noise` is each observation's scatter, or a function of the parameters that gives it;
-    `learn_noise` rescales it to the residuals. Parameters with the same label in `families`
-    have their spread learned together (MacKay's updates), and one of them may stand far out.
+    `counts` says how many observations each counts for, and `tails` is the degrees of freedom.
     """
-    wanted, origin = np.asarray(observed, float), np.asarray(centre, float)
-    counts = np.broadcast_to(np.asarray(weights, float), wanted.shape)
-    assumed = np.broadcast_to(np.asarray(spread, float), origin.shape)
-    mean, factor, stiffness, held = origin, 1.0, assumed**-2, np.ones(len(origin))
-    predicted, slopes = linearise(model, mean)
 
-    def misfit(predicted: np.ndarray, parameters: np.ndarray) -> float:
-        data = (tails + 1) * counts @ np.log1p(((wanted - predicted) / scale) ** 2 / tails)
-        return float(data + stiffness @ (parameters - origin) ** 2) / 2
+    model: Model
+    observed: np.ndarray
+    counts: Any = 1.0
+    tails: float = 4
 
-    # The priors may be far off, so at first nothing counts as an outlier.
-    rounds = [10, 3, *[1] * (5 if learn_noise or families is not None or callable(noise) else 1)]
-    for left, leniency in zip(range(len(rounds) - 1, -1, -1), rounds, strict=True):
-        scale = leniency * factor * np.asarray(noise(mean) if callable(noise) else noise, float)
-        enough = max(tolerance, 0.02) if left else tolerance
-        for turn in range(201):
-            errors = (wanted - predicted) / scale
-            trust = counts * (tails + 1) / (tails + errors**2)
-            weighted = slopes.T * (trust / scale**2)
+    def solve(
+        self,
+        size: int,
+        *,
+        learn_noise: bool = False,
+        families: np.ndarray | None = None,
+        tolerance: float = 1e-4,
+    ) -> Fit:
+        """The `size` parameters, in rounds between which the noise and the spreads may be learned.
+
+        Parameters with the same number in `families` have their spread learned together.
+        """
+        mean, noise, spreads, stiffness = np.zeros(size), 1.0, np.ones(size), np.ones(size)
+        # The priors may be far off, so at first nothing counts as an outlier.
+        for leniency in [10, 3, *[1] * 4 * (learn_noise or families is not None)]:
+            scale = leniency * noise * self.model(mean)[2]
+            fit = self._descend(mean, scale, stiffness, max(tolerance, _ROUGHLY))
+            mean, informed = fit.mean, 1 - stiffness * fit.covariance.diagonal()
+            if learn_noise and leniency < 10:
+                noise = self._noise(mean, scale, leniency * noise, informed.sum())
+            if families is not None and leniency == 1:
+                spreads, stiffness = self._spreads(mean, informed, families, stiffness * spreads**2)
+        fit = self._descend(mean, noise * self.model(mean)[2], stiffness, tolerance)
+        return replace(fit, noise=noise, spreads=spreads)
+
+    def _descend(self, mean: np.ndarray, scale: Any, stiffness: np.ndarray, enough: float) -> Fit:
+        """Gauss-Newton, halving any step that does not help, until one is small enough."""
+
+        def misfit(predicted: np.ndarray, parameters: np.ndarray) -> float:
+            losses = np.log1p(((self.observed - predicted) / scale) ** 2 / self.tails)
+            return ((self.tails + 1) * np.sum(self.counts * losses) + stiffness @ parameters**2) / 2
+
+        predicted, slopes, _ = self.model(mean)
+        for _ in range(_MOST_STEPS):
+            errors, best = self.observed - predicted, misfit(predicted, mean)
+            weighted = slopes.T * (self._trust(errors / scale) / scale**2)
             precision = weighted @ slopes + np.diag(stiffness)
-            gradient = weighted @ (wanted - predicted) - stiffness * (mean - origin)
-            step, best = np.linalg.solve(precision, gradient), misfit(predicted, mean)
+            step = np.linalg.solve(precision, weighted @ errors - stiffness * mean)
             step /= max(1, np.abs(step).max(initial=0))
-            while turn < 200 and np.abs(step / assumed).max(initial=0) > enough:
-                trial = linearise(model, mean + step)
-                if misfit(trial[0], mean + step) < best:
-                    mean, (predicted, slopes) = mean + step, trial
+            while np.abs(step).max(initial=0) > enough:
+                predicted, slopes, _ = self.model(mean + step)
+                if misfit(predicted, mean + step) < best:
                     break
                 step /= 2
             else:
                 break
-        covariance = np.linalg.inv(precision)
-        learned = 1 - stiffness * covariance.diagonal()
-        if left and leniency < 10 and learn_noise:
-            squares = trust @ (errors * leniency * factor) ** 2 + _PRIOR_WEIGHT
-            factor = np.sqrt(squares / (max(0, counts.sum() - learned.sum()) + _PRIOR_WEIGHT))
-        if left and leniency == 1 and families is not None:
-            family, offsets = pd.factorize(np.asarray(families))[0], (mean - origin) / assumed
-            squares = np.bincount(family, held * offsets**2) + _PRIOR_WEIGHT
-            variance = (squares / (np.bincount(family, learned) + _PRIOR_WEIGHT))[family]
-            held = (tails + 1) / (tails + np.maximum(1, offsets**2 / variance))
-            stiffness = held / (variance * assumed**2)
-    return Fit(mean, covariance, float(factor), best)
+            mean = mean + step
+        return Fit(mean, np.linalg.inv(precision), float(best))
+
+    def _trust(self, scores: np.ndarray) -> np.ndarray:
+        """The weight that Student's loss gives to errors of so many deviations."""
+        return self.counts * (self.tails + 1) / (self.tails + scores**2)
+
+    def _noise(self, mean: np.ndarray, scale: Any, factor: float, informed: float) -> float:
+        scores = (self.observed - self.model(mean)[0]) / scale
+        freedom = max(0, np.sum(self.counts * np.ones(len(scores))) - informed)
+        squares = self._trust(scores) @ (scores * factor) ** 2
+        return float(np.sqrt((squares + _PRIOR_WEIGHT) / (freedom + _PRIOR_WEIGHT)))
+
+    def _spreads(
+        self, mean: np.ndarray, informed: np.ndarray, families: np.ndarray, trust: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """MacKay's update of each family's spread, and a stiffness that lets a member stand out."""
+        squares = np.bincount(families, trust * mean**2) + _PRIOR_WEIGHT
+        variance = (squares / (np.bincount(families, informed) + _PRIOR_WEIGHT))[families]
+        trust = (self.tails + 1) / (self.tails + np.maximum(1, mean**2 / variance))
+        return np.sqrt(variance), trust / variance
 
 
-def one_hot(labels: ArrayLike, levels: Sequence | pd.Index) -> np.ndarray:
-    """Rows by levels, for an effect of each group. A group that is no level gets no effect."""
-    return (np.asarray(labels, object)[:, None] == np.asarray(levels, object)).astype(float)
+def learn(
+    design: Design,
+    log_times: np.ndarray,
+    kept: Any = slice(None),
+    *,
+    counts: Any = 1.0,
+    learn_spreads: bool = False,
+    **options: Any,
+) -> Coefficients:
+    """The effects' coefficients, from the times of the rows that are `kept`."""
+    applies = design.spreads[kept] != 0
+    effect_of = dict(zip(design.labels[kept][applies], np.nonzero(applies)[1], strict=True))
+    labels = sorted(effect_of)
+    place, families = design.places(labels), np.array([effect_of[each] for each in labels], int)
+
+    def model(mean: np.ndarray) -> tuple[np.ndarray, np.ndarray, Any]:
+        predicted, slopes, scatter = design.evaluate(np.append(mean, 0)[place])
+        jacobian = np.zeros((len(applies), len(mean) + 1))
+        np.put_along_axis(jacobian, place[kept], slopes[kept], axis=1)
+        return predicted[kept], jacobian[:, :-1], np.broadcast_to(scatter, len(place))[kept]
+
+    problem = Problem(model, log_times[kept], counts)
+    fit = problem.solve(len(labels), families=families if learn_spreads else None, **options)
+    values = dict(zip(labels, fit.mean.round(4).tolist(), strict=True))
+    learned = zip(families, fit.spreads.round(3).tolist(), strict=True)
+    spreads = {design.names[effect]: spread for effect, spread in learned if learn_spreads}
+    return Coefficients(values, float(significant(fit.noise, 3)), spreads, fit.covariance)
+
+
+def storable(coefficients: Coefficients, **figures: float) -> pd.DataFrame:
+    """The table that `effects.stored` reads."""
+    figures["noise"] = coefficients.noise
+    figures |= {f"spread of {name}": each for name, each in coefficients.spreads.items()}
+    values = pd.Series(figures | dict(coefficients.values)).round(3)
+    return values.rename_axis("effect").reset_index(name="value")
+
+
+def extremes(runs: pd.DataFrame, kinds: list[str], sizes: list[str]) -> pd.DataFrame:
+    """Two rows for each combination of kinds that was run: its least sizes, and its greatest."""
+    groups = runs.groupby(kinds, as_index=False)[sizes]
+    return pd.concat([groups.min(), groups.max()]).drop_duplicates()
 
 
 def folds(groups: ArrayLike, most: int | None = None) -> list[np.ndarray]:
@@ -145,91 +192,18 @@ def half_width(
     return float(np.average([seen, assumed], weights=[groups or count, assumed_weight]))
 
 
-def coverage(inside: ArrayLike, groups: ArrayLike, least: int = 5) -> dict[str, float | str]:
-    """Per cent inside their intervals: of all rows, and of the worst group of `least` or more."""
-    hits = 100 * pd.Series(np.asarray(inside, float))
-    each = hits.groupby(np.asarray(groups)).agg(["mean", "count"])
-    shares = each["mean"][each["count"] >= min(least, each["count"].max())]
-    return {
-        "coverage_pct": float(hits.mean()),
-        "weakest_coverage_pct": float(shares.min()),
-        "weakest_group": str(shares.idxmin()),
-    }
-
-
-def apart(
-    asked: pd.DataFrame, measured: pd.DataFrame, sizes: Sequence[str], kinds: Sequence[str] = ()
-) -> np.ndarray:
-    """Asked by measured rows: doublings between their `sizes`, and 2 for each unlike kind."""
-    total = np.zeros((len(asked), len(measured)))
-    for name in sizes:
-        total += np.abs(_gaps(asked[name], measured[name]))
-    for name in kinds:
-        codes = pd.factorize(np.r_[asked[name].to_numpy(object), measured[name].to_numpy(object)])
-        ours, theirs = np.split(codes[0], [len(asked)])
-        total += 2 * ((ours[:, None] != theirs) | (theirs < 0))
-    return total
-
-
 def outside(
-    asked: pd.DataFrame,
-    measured: pd.DataFrame,
-    sizes: Sequence[str],
-    kinds: Sequence[str] = (),
-    reach: float = 3,
+    asked: Columns, measured: Columns, sizes: Sequence[str], kinds: Sequence[str], reach: float = 3
 ) -> np.ndarray:
-    """Whether each row is unlike what was measured.
+    """Whether each row is unlike the runs of one fit.
 
     It is if no run shares all its `kinds`, if a size lies beyond those runs' range, or if the
     nearest of them is over `reach` doublings away, as in the empty corner of two sweeps.
     """
-    if len(asked) * len(measured) > _MANY_PAIRS:
-        measured = measured[[*sizes, *kinds]].drop_duplicates()
-    alike = apart(asked, measured, (), kinds) == 0
-    distance, far = np.where(alike, 0, np.inf), np.zeros(len(asked), dtype=bool)
+    alike = distance(asked, measured, dict.fromkeys(kinds, 1)) == 0
+    apart, far = np.where(alike, 0, np.inf), np.zeros(len(asked), dtype=bool)
     for name in sizes:
-        gaps = _gaps(asked[name], measured[name])
-        distance += np.abs(gaps)
+        gaps = doublings(asked[name], measured[name])
+        apart += np.abs(gaps)
         far |= ~((alike & (gaps <= 1e-9)).any(axis=1) & (alike & (gaps >= -1e-9)).any(axis=1))
-    return far | (distance.min(axis=1, initial=np.inf) > reach)
-
-
-def pull(
-    errors: ArrayLike,
-    width: float,
-    among: np.ndarray,
-    towards: np.ndarray,
-    shared: float = 0.6,
-    repeat: float = 0.05,
-) -> tuple[np.ndarray, np.ndarray]:
-    """How a reader's runs move estimates: a log shift for each, and a factor on its half-width.
-
-    `errors` are the runs' log(measured / estimated) and `width` is the estimate's half-width.
-    `among` is `apart(runs, runs)` and `towards` is `apart(asked, runs)`. Of an estimate's error
-    variance, `shared` holds for a whole installation, `repeat` is one run's own, and the rest
-    fades with distance. Runs that surprise narrow the interval less (a Student-t process).
-    """
-    scores = np.asarray(errors, float) * Z / width
-    known = np.isfinite(scores)
-    if not known.any():
-        return np.zeros(len(towards)), np.ones(len(towards))
-    scores, local = scores[known], 1 - shared - repeat
-    stray = np.maximum(0, np.abs(scores - np.median(scores)) - 2) ** 4
-    kernel = shared + local * np.exp(-among[np.ix_(known, known)] / 4) + np.diag(repeat + stray)
-    likeness = shared + local * np.exp(-towards[:, known] / 4)
-    inverse = np.linalg.inv(kernel)
-    gains = likeness @ inverse
-    # Neighbouring runs err alike, so many of them are no proof that distant loads are calm.
-    surprise = max(1, (8 + scores @ inverse @ scores) / (8 + len(scores)))
-    remaining = 1 - (gains * likeness).sum(axis=1)
-    return gains @ scores * width / Z, np.sqrt(surprise * remaining)
-
-
-def _gaps(asked: pd.Series, measured: pd.Series) -> np.ndarray:
-    """Asked by measured sizes: the doublings between them, and 0 where either is unknown."""
-    ours, theirs = (
-        np.log2(sizes.to_numpy(float, na_value=np.nan).clip(2.0**-10, 2.0**50))
-        for sizes in (asked, measured)
-    )
-    gaps = ours[:, None] - theirs
-    return np.where(np.isnan(gaps), 0, gaps)
+    return far | (apart.min(axis=1, initial=np.inf) > reach)

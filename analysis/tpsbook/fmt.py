@@ -8,11 +8,10 @@ import math
 import re
 import warnings
 from collections.abc import Callable, Iterable
-from functools import cache
 
-import pandas as pd
-
-from tpsbook import catalog
+from tpsbook._core.catalog.formats import format_in
+from tpsbook._core.columns import bundled
+from tpsbook._core.values import is_missing
 
 # An underscore inside a word is harmless in Markdown, and common in names.
 _MARKUP = re.compile(r"[\\`*\[\]<>&$|~{}#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|^\d(?=\d*[.)]( |$))")
@@ -20,7 +19,7 @@ _MARKUP = re.compile(r"[\\`*\[\]<>&$|~{}#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|^\d(?
 
 def number(value: float, digits: int = 3) -> str:
     """To `digits` significant digits or to the unit, whichever says more; no trailing zeros."""
-    if pd.isna(value) or math.isinf(value):
+    if is_missing(value) or math.isinf(value):
         warnings.warn("A missing number reached the text.", RuntimeWarning, stacklevel=2)
         return "unknown"
     places = max(0, digits - 1 - math.floor(math.log10(abs(value)))) if value else 0
@@ -79,8 +78,8 @@ def change(
 
 def span(values: Iterable[float], style: Callable[[float], str] = number) -> str:
     """The least to the greatest of the values present, or one value where they read the same."""
-    present = pd.Series(list(values), dtype=float)
-    least, greatest = style(present.min()), style(present.max())
+    present = [float(value) for value in values if not is_missing(value)] or [math.nan]
+    least, greatest = style(min(present)), style(max(present))
     return least if least == greatest else f"{least} to {greatest}"
 
 
@@ -110,9 +109,6 @@ def names(texts: Iterable[object], word: str = "and") -> str:
 def precision(value: object) -> str:
     """A number format as it is usually written (Q4_K_M); any other text unchanged."""
     text = str(value)
-    return _format_labels().get(text, text.upper() if re.fullmatch(r"[it]?q\d_\w+", text) else text)
-
-
-@cache
-def _format_labels() -> dict[str, str]:
-    return dict(catalog.reference("formats")[["precision", "label"]].to_numpy())
+    formats = bundled("reference/formats")
+    labels = dict(zip(formats.precision.tolist(), formats.label.tolist(), strict=True))
+    return labels.get(text, text.upper() if format_in(text) == text and "_" in text else text)

@@ -5,7 +5,7 @@ import time
 
 import tpsbook
 from tpsbook import serving, tables
-from tpsbook.serving import _simulator
+from tpsbook._core.serving import simulator
 
 
 def measure():
@@ -29,7 +29,7 @@ def measure():
 
     configs = runs[tables.configuration("serving")].assign(kv_capacity_tokens=None)
     serving.estimate(configs.head(1))
-    _simulator._schedule.cache_clear()  # the fit has scheduled these same loads
+    simulator._schedule.cache_clear()  # the fit has scheduled these same loads
     start = time.perf_counter()
     serving.estimate(configs)
     each = 1000 * (time.perf_counter() - start) / len(configs)

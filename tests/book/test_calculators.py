@@ -6,11 +6,11 @@ import shlex
 
 import pytest
 
-from tpsbook import _parameters
+from tpsbook._core import parameters
 from tpsbook._paths import BOOK
 from tpsbook._publishing import pages, report
 
-CHAPTERS = pytest.mark.parametrize("chapter", _parameters.chapters())
+CHAPTERS = pytest.mark.parametrize("chapter", parameters.chapters())
 FIGURE = re.compile(r"\d+(?:[.,]\d+)*")
 
 

@@ -10,7 +10,8 @@ import jsonschema
 import nbformat
 import pytest
 
-from tpsbook import _display, _parameters
+from tpsbook import _display
+from tpsbook._core import parameters
 from tpsbook._paths import BOOK, ROOT
 from tpsbook._publishing import notebooks, pages
 
@@ -75,7 +76,7 @@ def test_charts_are_valid_vega_lite(source):
         assert schema.is_valid(json.loads(json.dumps(spec))), spec["usermeta"]["title"]
 
 
-@pytest.mark.parametrize("source", _parameters.chapters().values(), ids=lambda source: source.stem)
+@pytest.mark.parametrize("source", parameters.chapters().values(), ids=lambda source: source.stem)
 def test_a_chapter_has_its_parts(source):
     shown = json.dumps([cell.get("outputs") for cell in committed(source).cells])
     assert len(charts(source)) >= 5
@@ -85,7 +86,7 @@ def test_a_chapter_has_its_parts(source):
     assert shown.count("tps-exercise") >= 3
 
 
-@pytest.mark.parametrize("source", _parameters.chapters().values(), ids=lambda source: source.stem)
+@pytest.mark.parametrize("source", parameters.chapters().values(), ids=lambda source: source.stem)
 def test_a_chapter_reads_as_a_notebook(source):
     code = [cell for cell in committed(source).cells if cell.cell_type == "code"]
     code = [cell for cell in code if "parameters" not in cell.metadata.get("tags", [])]

@@ -10,7 +10,7 @@ import re
 import pytest
 
 import tpsbook
-from tpsbook import _parameters
+from tpsbook._core import parameters
 
 DRAWS = int(os.environ.get("TPSBOOK_DRAWS", "2"))
 NAMES = ["model", "gpu", "device", "workload"]
@@ -60,7 +60,7 @@ def names(runs):
 
 
 @pytest.mark.parametrize("seed", range(DRAWS))
-@pytest.mark.parametrize("chapter", _parameters.chapters())
+@pytest.mark.parametrize("chapter", parameters.chapters())
 def test_a_rerun_speaks_only_of_what_it_has(chapter, seed, write_chapter, monkeypatch, tmp_path):
     draw = random.Random(f"{chapter} {seed}")
     options = VALUES[chapter].items()

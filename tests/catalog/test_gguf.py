@@ -2,7 +2,8 @@ import struct
 
 import pytest
 
-from tpsbook import InputError, _physics, catalog
+from tpsbook import InputError, catalog
+from tpsbook._core import physics
 
 BUNDLED = catalog.load()
 F32, Q4_0, Q8_0, Q6_K, MXFP4 = 0, 2, 8, 14, 39
@@ -59,8 +60,8 @@ def test_llama_2_in_q4_0_is_as_llama_bench_prints_it(tmp_path, size):
     assert (round(model.size_gb / 1.024**3, 2), round(model.params_b, 2)) == (3.56, 6.74)
     assert (model.name, model.precision, model.context_window) == ("mine", "q4_0", 4096)
     assert (model.kv_bytes_per_token, model.tied_embeddings) == (524_288, False)
-    assert _physics.weight_bytes(model, "q4_0") == pytest.approx(1e9 * model.size_gb)
-    assert _physics.weight_bytes(model, "f16") == pytest.approx(13.48e9, rel=0.001)
+    assert physics.weight_bytes(model, "q4_0") == pytest.approx(1e9 * model.size_gb)
+    assert physics.weight_bytes(model, "f16") == pytest.approx(13.48e9, rel=0.001)
 
 
 def test_a_split_mixture_is_summed_over_its_parts(tmp_path):

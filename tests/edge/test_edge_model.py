@@ -4,7 +4,6 @@ import pytest
 
 import tpsbook
 from tpsbook import InputError, TooFewRunsError, edge
-from tpsbook._stats import absolute_percentage_error
 
 DECODE, PREFILL = SPEEDS = ["decode_tokens_per_s", "prefill_tokens_per_s"]
 
@@ -29,14 +28,14 @@ def held_out(pi):
 @pytest.mark.parametrize(("metric", "median", "mean"), [(DECODE, 2.1, 4), (PREFILL, 4.1, 9)])
 def test_a_held_out_model_on_the_pi(pi, held_out, metric, median, mean):
     sound = ~edge.collapsed(pi)
-    errors = absolute_percentage_error(held_out[metric], pi[metric])[sound]
+    errors = (100 * (held_out[metric] / pi[metric] - 1).abs())[sound]
     assert errors.count() == 117
     assert errors.median() <= median
     assert errors.mean() <= mean
     assert 0.85 <= covered(held_out, pi, metric)[sound].mean() <= 0.95
     assert (
         errors.mean()
-        < absolute_percentage_error(edge.baseline(pi)[metric], pi[metric])[sound].mean()
+        < (100 * (edge.baseline(pi)[metric] / pi[metric] - 1).abs())[sound].mean()
     )
 
 
@@ -53,7 +52,7 @@ def test_cross_validation_is_a_fit_on_the_other_runs(pi, held_out):
 
 
 def test_the_baseline_gives_the_known_prefill_error(pi):
-    errors = absolute_percentage_error(edge.baseline(pi)[PREFILL], pi[PREFILL])
+    errors = (100 * (edge.baseline(pi)[PREFILL] / pi[PREFILL] - 1).abs())
     assert errors[~edge.collapsed(pi)].agg(["median", "mean"]).round(1).tolist() == [9.1, 18.1]
 
 
@@ -141,7 +140,7 @@ def test_memory_follows_the_runs_where_the_datasheet_is_absent_or_wrong(pi, boar
 
 def test_the_jetsons_fit_from_the_catalog_alone(jetsons):
     held = edge.cross_validate(jetsons, by="model")
-    assert absolute_percentage_error(held[DECODE], jetsons[DECODE]).median() < 8
+    assert (100 * (held[DECODE] / jetsons[DECODE] - 1).abs()).median() < 8
     assert covered(held, jetsons, DECODE).mean() >= 0.85
     assert len(edge.fit(jetsons).errors) == 4
 
@@ -225,7 +224,7 @@ def test_public_sweeps_of_length(samples):
     assert not edge.collapsed(runs).any()
     long = runs[["prompt_tokens", "output_tokens"]].max(axis=1) > 1024
     predicted = edge.fit(runs[~long]).predict(runs[long])
-    assert absolute_percentage_error(predicted[DECODE], runs[DECODE][long]).median() < 8
+    assert (100 * (predicted[DECODE] / runs[DECODE][long] - 1).abs()).median() < 8
     assert covered(predicted, runs[long], PREFILL)[runs[PREFILL].notna()].mean() >= 0.75
 
 

@@ -128,8 +128,8 @@ def test_what_no_run_supports_is_said_and_widens_the_interval(change, caveat):
         ({"software": "unsloth"}, "Unknown software"),
         ({"lora_targets": "q,lm_head"}, "'lm_head'"),
         ({"lora_rank": 0}, "lora_rank must be"),
-        ({"optimizer": "adamw_8bit"}, "optimizer=adamw_8bit cannot"),
-        ({"gradient_checkpoint": False}, "gradient_checkpoint=False cannot"),
+        ({"optimizer": "adamw_8bit"}, "cannot model optimizer=adamw_8bit"),
+        ({"gradient_checkpoint": False}, "cannot model gradient_checkpoint=False"),
         ({"gradient_accumulation_steps": 0}, "gradient_accumulation_steps must"),
         ({"gpus": 8}, "at least one sample"),
         ({"seq_len": None}, "needs seq_len"),
@@ -200,7 +200,7 @@ def test_a_ranking_keeps_fixed_settings_and_room_to_spare():
     [
         ({"global_batch": 32}, "a batch of 16 on each GPU"),
         ({"seq_len": 16384, "gradient_checkpointing": False}, "gradient checkpointing"),
-        ({"model": "Llama-3.1-70B"}, "qlora as the method"),
+        ({"model": "Llama-3.1-70B"}, "QLoRA as the method"),
         ({"method": "full", "gpus": 4, "global_batch": 4, "sharding": "ddp"}, "full sharding"),
     ],
 )

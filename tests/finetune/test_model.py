@@ -6,7 +6,7 @@ import pytest
 
 import tpsbook
 from tpsbook import InputError, TooFewRunsError, catalog, finetune
-from tpsbook.finetune import _step, _work
+from tpsbook._core.tuning import step, work as counting
 
 JOB = {"model": "llama-7b", "gpu": "A100", "gpus": 2, "seq_len": 3000, "global_batch": 4}
 
@@ -29,10 +29,10 @@ def width(predicted):
 
 
 def test_the_slopes_are_the_derivatives_of_the_step_time():
-    work = _work.count(finetune.pooled_runs(), catalog.load())
-    amount, logs = _step.amounts(work), _step.priors(work)[0].T
-    value, slope = _step.log_seconds(amount, logs)
-    nudged = [_step.log_seconds(amount, logs + each)[0] for each in 1e-6 * np.eye(logs.shape[1])]
+    work = counting.count(finetune.pooled_runs().to_dict("records"), catalog.load())
+    amount, logs = step.amounts(work), step.priors(work)[0]
+    value, slope = step.log_seconds(amount, logs)
+    nudged = [step.log_seconds(amount, logs + each)[0] for each in 1e-6 * np.eye(logs.shape[1])]
     assert slope == pytest.approx((np.array(nudged) - value).T / 1e-6, abs=1e-5)
 
 
@@ -48,7 +48,7 @@ def test_the_slopes_are_the_derivatives_of_the_step_time():
     ],
 )
 def test_size_is_read_from_a_name(name, sizes):
-    assert _work._size_in_name(name) == sizes
+    assert counting._size_in_name(name) == sizes
 
 
 def test_a_known_link_is_recovered(simulate):
@@ -195,7 +195,7 @@ def test_five_repeats_of_one_configuration_fit(simulate):
 
 
 def test_models_beyond_the_limit_are_predicted_as_never_run(simulate, monkeypatch):
-    monkeypatch.setattr("tpsbook.finetune._system._MOST_MODELS", 1)
+    monkeypatch.setattr("tpsbook.finetune._fitted._MOST_MODELS", 1)
     runs = pd.concat([simulate(model="a-7b"), simulate().head(6)])
     assert finetune.fit(runs).predict(runs)["extrapolated"].tolist() == [True] * 36 + [False] * 6
 

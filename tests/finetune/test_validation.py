@@ -2,7 +2,6 @@ import pandas as pd
 import pytest
 
 from tpsbook import InputError, TooFewRunsError, finetune
-from tpsbook._stats import absolute_percentage_error
 
 
 @pytest.fixture(scope="module")
@@ -18,7 +17,7 @@ def held_out(lora):
 
 
 def error(rows, column="tokens_per_s"):
-    return absolute_percentage_error(rows[column], rows["measured"]).dropna()
+    return (100 * (rows[column] / rows["measured"] - 1).abs()).dropna()
 
 
 def coverage(rows):

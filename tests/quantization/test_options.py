@@ -1,6 +1,7 @@
 import pytest
 
-from tpsbook import InputError, _physics, catalog, serving
+from tpsbook import InputError, catalog, serving
+from tpsbook._core import physics
 from tpsbook.quantization import options
 
 
@@ -29,7 +30,7 @@ def test_sizes_and_speeds_are_those_of_the_other_chapters():
     model = catalog.load().known_model("Qwen3-8B")
     # 6.95 billion weights in one byte, and two tables of 151,936 x 4,096 in two.
     assert found.size_gb["fp8"] == pytest.approx(6.945 + 2.489, abs=0.01)
-    assert found.size_gb["w4a16"] == _physics.weight_bytes(model, "w4a16") / 1e9
+    assert found.size_gb["w4a16"] == physics.weight_bytes(model, "w4a16") / 1e9
     config = found.reset_index().head(1)[["model", "precision"]]
     config = config.assign(gpu="H100", input_tokens=1000, output_tokens=250, concurrency=64)
     assert found.heavy_tokens_per_s["bf16"] == serving.estimate(config).output_tokens_per_s[0]

@@ -18,7 +18,8 @@ import pandas as pd
 import typer.main
 
 import tpsbook
-from tpsbook import _cli, _display, _parameters, _readers, catalog, tables
+from tpsbook import _cli, _display, _readers, catalog, tables
+from tpsbook._core import parameters
 from tpsbook._publishing import notebooks
 
 MODULES = ["catalog", "charts", "datasets", "edge", "finetune", "fmt", "page", "quantization"]
@@ -155,10 +156,10 @@ def commands():
     }
 
 
-def parameters():
+def declared_parameters():
     return {
-        chapter: {name: each.expected for name, each in _parameters.declared(source).items()}
-        for chapter, source in _parameters.chapters().items()
+        chapter: {name: each.expected for name, each in parameters.declared(source).items()}
+        for chapter, source in parameters.chapters().items()
     }
 
 
@@ -172,18 +173,18 @@ def result_keys(results):
 def _results(chapter):
     with tempfile.TemporaryDirectory() as folder, _display.captured():
         os.environ[_display.RESULTS_VARIABLE] = folder
-        notebooks.run_here(_parameters.source_of(chapter).read_text("utf-8"), {})
+        notebooks.run_here(parameters.source_of(chapter).read_text("utf-8"), {})
         return json.loads(Path(folder, "results.json").read_bytes())
 
 
 def record(folder):
     variables, columns = run_program()
-    results = {chapter: _results(chapter) for chapter in _parameters.chapters()}
+    results = {chapter: _results(chapter) for chapter in parameters.chapters()}
     known = catalog.load()
     surface = {
         "names": public_names(variables),
         "commands": commands(),
-        "parameters": parameters(),
+        "parameters": declared_parameters(),
         "frames": columns,
         "tables": {name: [each.name for each in found] for name, found in tables.COLUMNS.items()},
         "results": {chapter: result_keys(each) for chapter, each in results.items()},

@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 
 import tpsbook
-from tpsbook import _parameters, catalog, tables
+from tpsbook import _parameter_files, catalog, tables
+from tpsbook._core import parameters
 from tpsbook._publishing import notebooks
 
 RELEASES = {
@@ -72,7 +73,7 @@ def test_commands_and_flags(pinned):
 
 
 def test_notebook_parameters_take_what_they_took(pinned):
-    present = surface.parameters()
+    present = surface.declared_parameters()
     assert lost(pinned["parameters"], present) == {}
     for chapter, released in pinned["parameters"].items():
         narrowed = [name for name, kind in released.items() if kind not in present[chapter][name]]
@@ -95,13 +96,15 @@ def test_no_public_name_is_added_by_accident(program):
     assert set(surface.public_names(program[0])) - released == ADDED
 
 
-@pytest.mark.parametrize("chapter", _parameters.chapters())
+@pytest.mark.parametrize("chapter", parameters.chapters())
 def test_a_stored_parameter_file_gives_every_released_result(write_chapter, chapter):
     results = write_chapter(chapter).results
     assert results["format"] == 1
     for folder, pinned in RELEASES.items():
-        stored = _parameters.section(_parameters.read_file(folder / "parameters.json"), chapter)
-        notebooks.prepare(_parameters.source_of(chapter), stored)
+        stored = _parameter_files.section(
+            _parameter_files.read_file(folder / "parameters.json"), chapter
+        )
+        notebooks.prepare(parameters.source_of(chapter), stored)
         assert lost(pinned["results"].get(chapter, {}), surface.result_keys(results)) == {}
 
 

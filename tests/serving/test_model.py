@@ -4,7 +4,6 @@ import pytest
 
 import tpsbook
 from tpsbook import InputError, TooFewRunsError, catalog, serving
-from tpsbook._stats import absolute_percentage_error
 from tpsbook.serving import Costs, Engine, Load
 
 TRUE = Costs(20, 0, 0.03, 1e-4, 0.08, 2e-6, 5, 0.2, 15, 0.001)
@@ -32,7 +31,7 @@ def synthetic(engine, lengths=LENGTHS, levels=(1, 4, 16, 64), noise=0.0, seed=0)
 
 
 def median_error(predicted, runs, metric):
-    return absolute_percentage_error(predicted[metric], runs[metric]).median()
+    return (100 * (predicted[metric] / runs[metric] - 1).abs()).median()
 
 
 def coverage(predicted, runs, metric):
@@ -82,7 +81,7 @@ def test_the_errors_that_size_the_intervals_come_from_fits_without_their_runs():
     altered, long = honest.copy(), honest.input_tokens == 4000
     altered.loc[long, LATENCIES] *= 1.08
     altered.loc[long, "output_tokens_per_s"] /= 1.08
-    first, second = (serving.fit(each)._replicas[0].errors[:, 0] for each in (honest, altered))
+    first, second = (serving.fit(each)._fits[0].errors[:, 0] for each in (honest, altered))
     assert np.isclose(second - first, np.log(1.08), atol=0.002).sum() == long.sum()
 
 

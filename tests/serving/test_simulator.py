@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tpsbook import InputError
-from tpsbook.serving import Costs, Engine, Load, _scheduler, simulate
+from tpsbook._core.serving import scheduler
+from tpsbook.serving import Costs, Engine, Load, simulate
 
 COSTS = Costs(step_ms=7, sequence_ms=0.01, context_token_ms=5e-5, token_ms=0.02)
 
@@ -95,7 +96,7 @@ def test_arrivals_follow_the_seed():
 def test_skipping_decode_steps_changes_nothing(monkeypatch, level):
     engine, load = Engine(COSTS, 20_000), Load(700, 300, 100, length_spread=0.5, **level)
     skipping = simulate(engine, load)
-    monkeypatch.setattr(_scheduler, "_LONGEST_SKIP", 1e-9)
+    monkeypatch.setattr(scheduler, "_LONGEST_SKIP", 1e-9)
     stepping = simulate(engine, load)
     for name in ("output_tokens_per_s", "ttft_p99_ms", "tpot_p95_ms", "e2e_mean_ms", "preemptions"):
         assert skipping[name] == pytest.approx(stepping[name], rel=1e-3)
@@ -111,7 +112,7 @@ def test_skipping_decode_steps_changes_nothing(monkeypatch, level):
     cached=st.sampled_from([0, 0.5, 1]),
 )
 def test_every_token_is_generated_exactly_once(lengths, limits, users, rate, spread, cached):
-    trace = _scheduler.schedule(
+    trace = scheduler.schedule(
         Engine(COSTS, *limits), Load(*lengths, 20, users, rate, spread, 0, cached)
     )
     decoded, *_, admitted, _ = trace.counts @ trace.steps

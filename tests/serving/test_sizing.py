@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from tpsbook import InputError, catalog, serving, tables
-from tpsbook.serving._sizing import _ceiling
+from tpsbook._core.serving.capacity import ceiling
 
 SLO = {"ttft_p99_ms": 2000, "tpot_p99_ms": 50}
 TRAFFIC = serving.Traffic(1500, 300)
@@ -55,7 +55,7 @@ def test_capacity_in_users_is_the_estimates_too(options):
 )
 def test_the_ceiling_is_what_a_saturated_replica_completes(limits, cause):
     engine = serving.Engine(serving.Costs(10, context_token_ms=1e-4, transfer_ms=0.02), **limits)
-    _, rate, limit = _ceiling(engine, TRAFFIC)
+    _, rate, limit = ceiling(engine, TRAFFIC)
     saturated = serving.simulate(engine, serving.Load(1500, 300, 2000, 200, length_spread=0.5))
     assert (rate, limit) == (pytest.approx(saturated["requests_per_s"], rel=0.05), cause)
 

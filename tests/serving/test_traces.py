@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from tpsbook import InputError
-from tpsbook.serving._traces import at_rate, busiest, read_trace, trace_rate
+from tpsbook.serving import at_rate, busiest, read_trace, trace_rate
 
 MOONCAKE = [
     {"timestamp": ms, "input_length": prompt, "output_length": answer, "hash_ids": [0, 1]}

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import pandas as pd
 
-from tpsbook import _physics as physics
 from tpsbook import fmt, tables
 from tpsbook._audit._finding import Finding, finding
 from tpsbook._audit._serving import typical_tpot_ms
+from tpsbook._core import physics
 from tpsbook.catalog import Catalog, Device, Model, weight_bits
 
 _LEANEST, _MOST_GPUS = "mxfp4", 8  # where the runs do not say

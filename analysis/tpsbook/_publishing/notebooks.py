@@ -11,7 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tpsbook import _display, _parameters
+from tpsbook import _display
+from tpsbook._core import parameters
 from tpsbook._errors import InputError, NotebookError, unknown
 from tpsbook._paths import BOOK, IS_CHECKOUT
 from tpsbook._publishing import cache
@@ -51,8 +52,8 @@ def prepare(
     A job that runs `alone` holds up no other, so unless it reads files, whose content names its
     cache entry, the checks are left until its kernel is starting.
     """
-    text, declared = source.read_text(encoding="utf-8"), _parameters.declared(source)
-    values = _parameters.convert(declared, values or {})
+    text, declared = source.read_text(encoding="utf-8"), parameters.declared(source)
+    values = parameters.convert(declared, values or {})
     shown, inputs, content = values, None, None
     paths = [value for name, value in values.items() if declared[name].item in ("Paths", "File")]
     now = not alone or any(map(_may_be_files, paths))
@@ -146,8 +147,8 @@ def unexecuted(source: Path, text: str | None = None) -> Any:
 def run_here(text: str, values: Mapping[str, Any]) -> dict[str, Any]:
     """Run a source in this process, with values set as papermill sets them; return its globals."""
     injected = _injected_cell(values)
-    namespace: dict[str, Any] = {"In": [*_parameters.CELL.findall(text), injected]}
-    exec(_parameters.CELL.sub(lambda cell: cell[0] + injected, text), namespace)
+    namespace: dict[str, Any] = {"In": [*parameters.CELL.findall(text), injected]}
+    exec(parameters.CELL.sub(lambda cell: cell[0] + injected, text), namespace)
     return namespace
 
 

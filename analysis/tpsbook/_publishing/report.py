@@ -16,7 +16,7 @@ from mdit_py_plugins.dollarmath import dollarmath_plugin
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
-from tpsbook import _parameters
+from tpsbook._core import parameters
 from tpsbook._paths import BOOK
 from tpsbook._publishing import notebooks, output, pages, scripts
 from tpsbook._publishing.cache import Files
@@ -29,7 +29,7 @@ def run(
     chapter: str, values: Mapping[str, Any], folder: Path, progress: notebooks.Progress
 ) -> Path:
     """Execute a chapter, write its report and tell its short answer; returns the page."""
-    job = notebooks.prepare(_parameters.source_of(chapter), values, alone=True)
+    job = notebooks.prepare(parameters.source_of(chapter), values, alone=True)
     output.check(folder, [f"{chapter}.ipynb", f"{chapter}.html", "results.json"])
     executed = notebooks.execute([job], progress)[0]
     page = write(chapter, executed, folder)

@@ -11,7 +11,8 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from tpsbook import _parameters
+from tpsbook import _parameter_files
+from tpsbook._core import parameters
 from tpsbook._errors import NotebookError, unknown
 from tpsbook._paths import BOOK, ROOT
 from tpsbook._publishing import cache, notebooks, output, pages, scripts
@@ -44,15 +45,15 @@ def build(values: Mapping[str, Any], folder: Path, progress: notebooks.Progress)
 
 def _by_chapter(values: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     """A section named for a chapter is its own; any other name goes to each chapter that has it."""
-    declared = {name: _parameters.declared(path) for name, path in _parameters.chapters().items()}
+    declared = {name: parameters.declared(path) for name, path in parameters.chapters().items()}
     shared = {name: value for name, value in values.items() if name not in declared}
     known = [*declared, *(name for each in declared.values() for name in each)]
     if wrong := [name for name in shared if name not in known]:
         raise unknown("chapter or parameter", wrong[0], known)
     return {
-        chapter: {name: value for name, value in shared.items() if name in parameters}
-        | _parameters.section(values, chapter)
-        for chapter, parameters in declared.items()
+        chapter: {name: value for name, value in shared.items() if name in known_here}
+        | _parameter_files.section(values, chapter)
+        for chapter, known_here in declared.items()
     }
 
 

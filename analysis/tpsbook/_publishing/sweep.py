@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tpsbook import _parameters
+from tpsbook._core import parameters
 from tpsbook._errors import InputError, NotebookError
 from tpsbook._publishing import notebooks, output, report
 
@@ -36,9 +36,7 @@ class Combination:
     def point(self) -> dict[str, Any]:
         """Its values as they are published: numbers, or text."""
         return {
-            name: value
-            if type(value) in (int, float)
-            else _without_home(_parameters.as_text(value))
+            name: value if type(value) in (int, float) else _without_home(parameters.as_text(value))
             for name, value in self.values.items()
         }
 
@@ -64,9 +62,9 @@ def run(
     progress: notebooks.Progress,
 ) -> Path:
     """Write the sweep and return its index. Failures are raised after the rest is written."""
-    source = _parameters.source_of(chapter)
+    source = parameters.source_of(chapter)
     combinations = _combinations(source, grid)
-    _parameters.convert(_parameters.declared(source), values)
+    parameters.convert(parameters.declared(source), values)
     output.check(folder, ["index.html", "sweep.csv"])
     jobs, by_label = [], {each.label: each for each in combinations}
     for each in combinations:
@@ -104,13 +102,13 @@ def _without_home(text: str) -> str:
 
 
 def _combinations(source: Path, grid: Mapping[str, Sequence[str]]) -> list[Combination]:
-    declared = _parameters.declared(source)
+    declared = parameters.declared(source)
     axes = {}
     for name, texts in grid.items():
-        typed = (_parameters.convert(declared, {name: text})[name] for text in texts)
+        typed = (parameters.convert(declared, {name: text})[name] for text in texts)
         if name in declared and declared[name].item == "Paths":
             raise InputError("A sweep varies parameters. Give it files with --data.")
-        axes[name] = list({_parameters.as_text(value): value for value in typed}.values())
+        axes[name] = list({parameters.as_text(value): value for value in typed}.values())
     count = math.prod(map(len, axes.values()))
     if count > MOST_COMBINATIONS:
         raise InputError(

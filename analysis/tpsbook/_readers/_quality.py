@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from tpsbook._core.catalog.formats import format_in
 from tpsbook._errors import InputError
 from tpsbook._readers import _labels, _sources
 from tpsbook._readers._document import Document, NoResultsError, Record, amount, at
@@ -19,10 +20,6 @@ _COLUMNS |= dict.fromkeys(["value", "stderr", "baseline"], "float")
 _RUN = re.compile(r"Final estimate: PPL =.*|Mean +KLD:.*")
 _FIGURE = r" *(-?\d+\.\d+) \S+ +(\d+\.\d+)"
 _SETUP = re.compile(r"^.*gen_kwargs: .*, limit: .*", re.MULTILINE)
-_FORMAT = re.compile(
-    r"(?i)(?<![a-z\d])(i?q\d(?:_(?:[0-8klms]|x+[sl]|nl))+|b?fp?(?:16|32)|w\da\d+(?:-(?:fp|int)8)?"
-    r"|(?:nv|mx)?fp[48]|gptq-int[48]|int[48]|awq|gptq|nf4|bnb-4bit)(?![a-z\d])"
-)
 
 
 def read_quality(
@@ -53,7 +50,7 @@ def read_quality(
 
 def scores(document: Document, name: str) -> list[Record]:
     """A file's scores, under its labels. The file's name gives the format if nothing else does."""
-    named = _format(Path(name).name) or _format(name)
+    named = format_in(Path(name).name) or format_in(name)
     rows = [
         {key: row[key] for key in row if key != "dtype"}
         | {"precision": row["precision"] or named or row.get("dtype"), "source": name}
@@ -80,7 +77,7 @@ def _perplexity(text: str) -> Iterator[Record]:
         log, start = text[start : end.end()], end.end()
         file = _last(r"(?:tensors from |-m |--model |model from '?)(\S+\.gguf)", log)
         kind = re.sub(r" - ([SML])\w+", r"_\1", _last(r"file type += (.*)", log))
-        run = _names(file, _format(kind), _last(r"\bK \((\w+)\):", log))
+        run = _names(file, format_in(kind), _last(r"\bK \((\w+)\):", log))
         # Perplexities compare only on the same text, which the log identifies by its length.
         chunks = _last(r"over (\d+ chunks, n_ctx=\d+)", log)
         run["task"] = chunks.replace(", n_ctx=", " of ") or "text"
@@ -139,7 +136,7 @@ def _arguments(text: str) -> Record:
     said = dict(re.findall(r"(\w+)'?(?:=|: )'?([^,')}]+)", text))
     model = said.get("gguf_file") or said.get("pretrained") or said.get("model") or ""
     loaded = "nf4" if said.get("load_in_4bit") == "True" else said.get("quantization", "")
-    names = _names(model, _format(loaded), said.get("kv_cache_dtype", ""))
+    names = _names(model, format_in(loaded), said.get("kv_cache_dtype", ""))
     dtype = {"bfloat16": "bf16", "float16": "fp16"}.get(said.get("dtype", ""))
     return names | {"dtype": None if loaded else dtype}
 
@@ -148,13 +145,9 @@ def _names(path: str, precision: str | None, cache: str) -> Record:
     model = re.sub(r"(-\d{5}-of-\d{5})?\.gguf$", "", _sources.model_name(path))
     return {
         "model": model or None,
-        "precision": _format(model.rpartition("/")[2]) or precision,
+        "precision": format_in(model.rpartition("/")[2]) or precision,
         "kv_precision": None if cache in ("", "auto", "f16", "bf16") else cache,
     }
-
-
-def _format(name: str) -> str | None:
-    return _last(_FORMAT, name).lower() or None
 
 
 def _last(pattern: str | re.Pattern[str], text: str) -> str:

@@ -11,7 +11,7 @@ import altair as alt
 import pandas as pd
 
 from tpsbook import _wording, fmt
-from tpsbook._parameters import as_text
+from tpsbook._core.parameters import as_text
 from tpsbook.charts import _figure
 from tpsbook.charts._theme import WIDTH
 

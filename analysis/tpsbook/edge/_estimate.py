@@ -1,29 +1,24 @@
 """Speed and memory for any model, format and device of the catalog."""
 
-import re
 from typing import Any
 
 import pandas as pd
 
 from tpsbook import catalog as catalogs
 from tpsbook import tables
+from tpsbook._core.edge.files import OUTPUT, PROMPT, SIZES, family, with_bandwidth
+from tpsbook._core.edge.installation import Installation
+from tpsbook._core.edge.work import BACKENDS
 from tpsbook._errors import InputError, unknown
+from tpsbook._stats import significant
 from tpsbook.catalog import Catalog
-from tpsbook.edge._model import rounded, with_known_sizes
-from tpsbook.edge._sizes import OUTPUT, PROMPT, SIZES, described, family
-from tpsbook.edge._system import System
-from tpsbook.edge._work import BACKENDS, work
+from tpsbook.edge._installations import drawn_to
+from tpsbook.edge._model import predicted, with_known_sizes
+from tpsbook.edge._sizes import described, with_work
+from tpsbook.tables._settings import refuse_unmodelled
 
 # The last two run llama.cpp's kernels. No run measures them, so their intervals are wider.
 _ENGINES = ["llama.cpp", "vllm", "ollama", "llamafile"]
-# Columns that would change the answer, and the values at which they do not.
-_NOT_MODELLED = {
-    r"gpus|concurrency|users|batch_size|.*parallel.*": "1",
-    r"variant|.*(draft|specul|offload|cpu_moe|tensor_split|overrides|power_mode|lora|prefix).*": (
-        r"0(\.0+)?|none|false|plain"
-    ),
-    r"type_[kv]|.*cache.*|.*ctx.*|context(_len.*|_tokens)?|input_tokens": "f16",
-}
 _LEAST_THREADS = 4
 
 
@@ -37,6 +32,7 @@ def estimate(
     to llama.cpp for a GGUF format and `backend` to the maker's own. `runs` pull the estimates for
     their own device, engine and back end; those that name no device are taken to be of the one
     asked about. The columns are those of `predict`, and speeds assume that the model fits.
+    A row that is `extrapolated` has the reasons as its `caveat`.
 
     `memory_gb` (weights, KV cache and buffers) is judged against `usable_gb`, which for a name
     without its memory is that of the smallest size on sale. Where a card is too small,
@@ -51,48 +47,45 @@ def estimate(
     given = tables.validate(configs.drop(columns=tables.measured("edge"), errors="ignore"), "edge")
     given = given.reset_index(drop=True).fillna({"prompt_tokens": PROMPT, "output_tokens": OUTPUT})
     for name in given.device.unique():
-        if not catalog.known_device(name).bandwidth_gb_per_s:
-            raise InputError(f"The catalog needs the bandwidth_gb_per_s of {name!r}.")
+        with_bandwidth(name, catalog)
     for name in given.model[given.params_b.isna() & given.size_gb.isna()].dropna().unique():
         catalog.known_model(name)
     for name in given.precision.dropna().unique():
         catalogs.number_format(name)
-    rows = work(with_known_sizes(described(given, catalog)).assign(setup=""))
+    rows = with_work(with_known_sizes(described(given, catalog)))
     own = rows[:0]
     if runs is not None:
         runs = tables.validate(runs, "edge").reset_index(drop=True)
         if runs.device.isna().any() and rows.chip.nunique() > 1:
             raise InputError("Some runs name no device, and several are asked about: name theirs.")
         runs = described(runs.fillna({"device": given.device.get(0, "")}), catalog)
-        own = work(runs.dropna(subset=SIZES).assign(setup=""))
+        own = with_work(runs.dropna(subset=SIZES))
     _refuse_settings(given, rows)
     for row in rows.itertuples():
         _refuse_system(
             row, [*_ENGINES, *own.runtime[own.chip == row.chip]] if len(own) else _ENGINES
         )
-    result = System(own, fit=False).predict(rows).assign(size_gb=rows.size_gb)
+    result = predicted(drawn_to(own) if len(own) else Installation(), rows)
     unused = ["measured_tokens_per_s", "within_context", "supported", "basis"]
-    return rounded(result.drop(columns=unused)).set_axis(configs.index)
+    return (
+        result.drop(columns=unused)
+        .assign(size_gb=significant(rows.size_gb))
+        .set_axis(configs.index)
+    )
 
 
 def _refuse_settings(given: pd.DataFrame, rows: pd.DataFrame) -> None:
+    """The estimate is of one user of a plain model, on the whole of one device."""
     layers = rows.stored.map(lambda file: file.layers or 99)
-    for name, values in given.items():
-        wrong = pd.Series(False, given.index)
-        for pattern, neutral in _NOT_MODELLED.items():
-            if re.fullmatch(pattern, str(name)):
-                text = values.astype("str").str.lower().str.removesuffix(".0")
-                wrong = ~text.str.fullmatch(neutral) & (text != given.kv_precision)
-        if name in ("n_gpu_layers", "ngl"):
-            wrong = pd.to_numeric(values, errors="coerce").between(0, layers - 1)
-        elif name == "threads":
-            wrong = (values < _LEAST_THREADS) & (rows.route == "cpu")
-        for value in values[wrong & values.notna()].head(1):
-            raise InputError(
-                f"The estimate cannot model {name}={value}. It describes one user of a plain model "
-                "on the whole of one device, set by depth_tokens and kv_precision. Leave that "
-                "column out, or measure it and use edge.fit."
-            )
+    for name in given.filter(["n_gpu_layers", "ngl"]):
+        given[name] = given[name].mask(pd.to_numeric(given[name], errors="coerce") >= layers)
+    refuse_unmodelled(
+        given, "edge", [each for each in tables.configuration("edge") if each != "variant"]
+    )
+    for threads in given.threads[(given.threads < _LEAST_THREADS) & (rows.route == "cpu")].head(1):
+        raise InputError(
+            f"The estimate cannot model threads={threads:.0f}. Measure it, and use a fit."
+        )
 
 
 def _refuse_system(row: Any, engines: list[str]) -> None:

@@ -3,10 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from tpsbook import _physics as physics
 from tpsbook import tables
+from tpsbook._core import physics
+from tpsbook._core.edge.files import OUTPUT, PROMPT
 from tpsbook.catalog import Catalog, Model, weight_bits
-from tpsbook.edge._sizes import OUTPUT, PROMPT, SIZES, SYSTEM, datasheet, described, setups
+from tpsbook.edge._sizes import SIZES, SYSTEM, datasheet, described, setups
 
 # Storage is at least this many times slower than memory; no kernel or format costs as much.
 _COLLAPSE = 5

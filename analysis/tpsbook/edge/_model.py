@@ -7,14 +7,16 @@ import pandas as pd
 
 from tpsbook import catalog as catalogs
 from tpsbook import tables
+from tpsbook._core.columns import Columns
+from tpsbook._core.edge.files import SIZES, family
+from tpsbook._core.edge.installation import Installation
+from tpsbook._core.edge.phases import DECODE, PREFILL
 from tpsbook._errors import InputError, TooFewRunsError, unknown
 from tpsbook._stats import significant
 from tpsbook.catalog import Catalog
-from tpsbook.edge._phase import PhaseFit
-from tpsbook.edge._sizes import SIZES, SYSTEM, described, family, setups, with_sizes
-from tpsbook.edge._system import LEAST_RUNS, System
-from tpsbook.edge._terms import DECODE, PREFILL
-from tpsbook.edge._work import work
+from tpsbook.edge._fitted import Fitted
+from tpsbook.edge._installations import LEAST_RUNS, fitted_to
+from tpsbook.edge._sizes import SYSTEM, described, setups, with_sizes, with_work
 
 Key = tuple[str | None, ...]
 
@@ -34,16 +36,15 @@ class EdgeModel:
         timed = given.dropna(subset=[DECODE.metric, PREFILL.metric], how="all")
         self.runs = timed.dropna(subset=SIZES)
         self.settings, self._rows = _work(self.runs, catalog)
-        self._systems = {
-            key: System(self._rows[self._rows.index.isin(at)]) for key, at in _split(given)
-        }
-        self._typical, self._sheet = System(self._rows[:0]), cache(self.catalog.device)
+        self._runs_of = {key: self._rows[self._rows.index.isin(at)] for key, at in _split(given)}
+        self._systems = {key: fitted_to(rows) for key, rows in self._runs_of.items()}
+        self._sheet = cache(self.catalog.device)
 
     @property
     def coefficients(self) -> pd.DataFrame:
         """A row for each fitted system and format: bandwidth, overhead a token, and compute."""
         parts = [
-            pd.concat(map(_coefficients, system.fitted.values()), axis=1)
+            pd.concat(map(_coefficients, _fits(system)), axis=1)
             .reset_index()
             .assign(**dict(zip(SYSTEM, key, strict=True)))
             for key, system in self._systems.items()
@@ -56,9 +57,15 @@ class EdgeModel:
     def errors(self) -> pd.DataFrame:
         """The held-out errors from which the intervals come, by system and metric."""
         rows = [
-            (*key, metric, len(miss), *significant([np.median(miss), miss.mean()], 3), fit.held_out)
+            (
+                *key,
+                fit.phase.metric,
+                len(miss),
+                *significant([np.median(miss), miss.mean()], 3),
+                fit.held_out,
+            )
             for key, system in self._systems.items()
-            for metric, fit in system.fitted.items()
+            for fit in _fits(system)
             for miss in [fit.misses_pct]
         ]
         columns = [*SYSTEM, "metric", "runs", "median_pct", "mean_pct", "held_out"]
@@ -79,21 +86,20 @@ class EdgeModel:
         """
         given = described(self.sized(configs), self.catalog)
         given["setup"] = setups(given, self.settings) if {*self.settings} & {*configs} else None
-        systems = pd.Series(self._typical, given.index, dtype=object)
+        parts, unmatched = [], given
         for key, at in _split(given):
-            system = self._system(key)
-            # Runs on an engine that takes no GGUF files say nothing of one.
-            apart = given.stored.iloc[at].map(lambda file: family(file.precision) == "gguf")
-            systems[at[~(apart & system.foreign)]] = system
-        parts = [
-            system.predict(work(given[systems == system].fillna(system.usual)))
-            for system in systems.unique()
-        ]
-        result = pd.concat(parts or [self._typical.predict(self._rows[:0])]).sort_index()
+            if known := self._known(key):
+                runs, asked = self._runs_of[known], given.iloc[at]
+                if _takes_no_gguf(runs):  # then its runs say nothing of such a file
+                    asked = asked[[family(file.precision) != "gguf" for file in asked.stored]]
+                parts.append(predicted(self._systems[known], with_work(asked.fillna(_usual(runs)))))
+                unmatched = unmatched.drop(asked.index)
+        parts.append(predicted(Installation(), with_work(unmatched)))
+        result = pd.concat([each for each in parts if len(each)] or parts).sort_index()
         if len(result) and (result.basis == "too few runs").all():
             raise TooFewRunsError(_TOO_FEW)
         result["extrapolated"] |= result.basis != "runs"
-        return rounded(result).set_axis(configs.index)
+        return result.set_axis(configs.index)
 
     def sized(self, configs: pd.DataFrame) -> pd.DataFrame:
         """The configurations, with missing sizes taken from the runs, then from the catalog."""
@@ -114,10 +120,10 @@ class EdgeModel:
         size_gb = configs.params_b * configs.precision.map(bytes_each)
         return with_known_sizes(configs.fillna({"size_gb": size_gb}))
 
-    def _system(self, key: Key) -> System:
-        """The system that a row names. What it leaves out may be anything, if only one matches."""
+    def _known(self, key: Key) -> Key | None:
+        """The system with runs that a row names. What it leaves out may be anything, if only one matches."""
         if key in self._systems:
-            return self._systems[key]
+            return key
         matches = [
             known
             for known in self._systems
@@ -127,14 +133,14 @@ class EdgeModel:
             listed = "; ".join(", ".join(filter(None, known)) for known in matches[:6])
             raise InputError(f"Give the device, engine and backend of one of these: {listed}.")
         if matches:
-            return self._systems[matches[0]]
+            return matches[0]
         if not getattr(self._sheet(key[0]), "bandwidth_gb_per_s", None):
             sheets = [d.name for d in self.catalog.devices if d.bandwidth_gb_per_s]
             if any(known[0] == key[0] for known in self._systems):
                 raise unknown("engine and backend", key[1:], [known[1:] for known in self._systems])
             error = unknown("device", key[0], [*self.runs.device.dropna(), *sheets])
             raise InputError(f"{error} Add its datasheet with --catalog.")
-        return self._typical
+        return None
 
     def same(self, name: str, other: object) -> bool:
         """Whether two names differ only in case, or name one device of the catalog."""
@@ -181,12 +187,12 @@ def cross_validate(
         if name not in sized:
             raise unknown("column", name, sized)
     _, rows = _work(sized, catalog)
-    parts = [System(rows[:0]).predict(rows[:0])]
+    parts = [predicted(Installation(), rows[:0])]
     for _, at in _split(sized):
         for _, fold in sized.iloc[at].groupby(by, dropna=False):
-            system = System(rows.iloc[at].drop(fold.index), hidden=rows.chip.iloc[at[0]])
-            parts.append(system.predict(rows.loc[fold.index]))
-    return rounded(pd.concat(parts[1:] or parts)).reindex(range(len(runs))).set_axis(runs.index)
+            system = fitted_to(rows.iloc[at].drop(fold.index), hidden=rows.chip.iloc[at[0]])
+            parts.append(predicted(system, rows.loc[fold.index]))
+    return pd.concat(parts[1:] or parts).reindex(range(len(runs))).set_axis(runs.index)
 
 
 def with_known_sizes(configs: pd.DataFrame) -> pd.DataFrame:
@@ -198,11 +204,25 @@ def with_known_sizes(configs: pd.DataFrame) -> pd.DataFrame:
     return configs
 
 
-def rounded(predictions: pd.DataFrame) -> pd.DataFrame:
-    """Predictions to four digits, so that another processor gives the same ones."""
-    return predictions.assign(
-        **{c: significant(v) for c, v in predictions.select_dtypes(float).items()}
+def predicted(installation: Installation, work: pd.DataFrame) -> pd.DataFrame:
+    return pd.DataFrame(vars(installation.predict(Columns(work))), work.index)
+
+
+def _fits(system: Installation) -> list[Fitted]:
+    return [speed for speed in system.speeds.values() if isinstance(speed, Fitted)]
+
+
+def _usual(runs: pd.DataFrame) -> dict:
+    """The settings that a system's runs most often had."""
+    usual = runs[["backend", "threads", "flash_attention", "kv_precision", "setup"]].mode()
+    return usual.iloc[0].dropna().to_dict() if len(usual) else {}
+
+
+def _takes_no_gguf(runs: pd.DataFrame) -> bool:
+    llama_cpp = (
+        "gguf" in map(family, runs.precision.unique()) or runs.engine.str.contains("llama").any()
     )
+    return not llama_cpp and runs.peak_gb_per_s.notna().any()
 
 
 def _work(runs: pd.DataFrame, catalog: Catalog | None) -> tuple[list[str], pd.DataFrame]:
@@ -210,12 +230,12 @@ def _work(runs: pd.DataFrame, catalog: Catalog | None) -> tuple[list[str], pd.Da
     own = [
         name for name in tables.settings(runs, "edge") if name not in tables.configuration("edge")
     ]
-    return own, work(described(runs, catalog).assign(setup=setups(runs, own)))
+    return own, with_work(described(runs, catalog).assign(setup=setups(runs, own)))
 
 
-def _coefficients(fit: PhaseFit) -> pd.DataFrame:
+def _coefficients(fit: Fitted) -> pd.DataFrame:
     """By format, in its fastest setup: the matrix products' rate, and decode's fixed time."""
-    runs, seconds = fit.runs, fit.parts(fit.runs)
+    runs, seconds = pd.DataFrame(vars(fit.runs)), fit.term_seconds(fit.runs)
     if fit.phase is DECODE:
         bandwidth = runs.body_gb / (seconds.body_gb + seconds.unpack_gb)
         values = {"bandwidth_gb_per_s": bandwidth, "overhead_ms": 1000 * seconds.launch_s}

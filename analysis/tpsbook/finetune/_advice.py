@@ -1,26 +1,16 @@
 """Which method, GPUs and batch to choose by the estimate, and what would make a job fit."""
 
 from collections.abc import Mapping, Sequence
-from itertools import product
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from pandas.api.types import is_list_like
 
-from tpsbook import fmt
-from tpsbook._errors import InputError
+from tpsbook._core.tuning import search
+from tpsbook._core.tuning.costs import Goal
 from tpsbook.catalog import Catalog, load
-from tpsbook.finetune import _memory, _planner
-from tpsbook.finetune._estimate import checked, estimate, own_work
-from tpsbook.finetune._work import gpu_names
-
-_AS_FAST = 0.98  # among choices this close to the fastest, the one with most room to spare wins
-_ROOMY = 0.9  # a choice that fills more of the usable memory is a last resort
-_LIGHTER = ["full", "full-bf16", "lora", "qlora"]
-# How much each kind of change disturbs a job. The first three leave what is learned as it was.
-_DISTURBANCE = {"samples": 1, "gradient_checkpointing": 2, "sharding": 2}
-_DISTURBANCE |= {"method": 4, "gpus": 5, "seq_len": 8}
+from tpsbook.finetune import _planner
+from tpsbook.finetune._estimate import estimate, installation, jobs
 
 
 def rank(
@@ -51,25 +41,13 @@ def rank(
     ['qlora']
     """
     catalog = catalog or load()
-    fixed = {name: value for name, value in (settings or {}).items() if value is not None}
-    sizes = _planner.batches(gpu_counts, fixed.get("global_batch", max_global_batch))
     asked: dict[str, Any] = {"model": model, "seq_len": seq_len, "method": methods, "gpu": gpu}
-    choices = {name: list(x) if is_list_like(x) else [x] for name, x in asked.items()}
-    if empty := [name for name in choices if not choices[name]]:
-        raise InputError(f"Name at least one {empty[0]}.")
-    choices |= {"gradient_checkpointing": [True, False], "sharding": ["ddp", "fsdp"]}
-    configs = _grid(choices).merge(sizes, how="cross").assign(**fixed)
-    configs["sharding"] = configs["sharding"].mask(configs["gpus"] == 1)
-    configs = configs.assign(gpu=gpu_names(configs["gpu"], catalog)).drop_duplicates()
-    options = configs.join(estimate(configs, runs, catalog))
-    options = options.sort_values("peak_memory_gb", kind="stable")
-    keys = [options[key] for key in (*asked, "gpus")]
-    roomy = options["peak_memory_gb"] <= _ROOMY * options["usable_memory_gb"]
-    allowed = options["fits_in_memory"] & (roomy | ~roomy.groupby(keys).transform("any"))
-    speed = options["tokens_per_s"] * allowed
-    options = options[speed >= _AS_FAST * speed.groupby(keys).transform("max")]
-    options = options.drop_duplicates([*asked, "gpus"])
-    return _planner.ranked(options, dataset_tokens, prices, deadline_hours, budget_usd, catalog)
+    choices = {name: list(each) if is_list_like(each) else [each] for name, each in asked.items()}
+    fixed = jobs(pd.DataFrame([settings or {}]))[0]
+    setups = search.setups(choices, gpu_counts, max_global_batch, fixed, catalog)
+    options = pd.DataFrame(search.fastest(setups, installation(runs, catalog), catalog))
+    goal = Goal(dataset_tokens, deadline_hours, budget_usd)
+    return _planner.ranked(options.astype({"sharding": "str"}), goal, prices, catalog)
 
 
 def remedies(
@@ -85,48 +63,8 @@ def remedies(
     >>> remedies(job)["change"][0]
     'a batch of 1 on each GPU'
     """
-    given = {name: value for name, value in config.items() if not pd.isna(value)}
-    now = checked(pd.DataFrame([given]), catalog).iloc[0]
-    heavier = now["method"].replace("lora-bf16", "lora")
-    steps = {
-        "samples": np.unique(np.ceil(now["tokens"] / now["seq_len"] / 2 ** np.arange(12)))[::-1],
-        "gradient_checkpointing": dict.fromkeys([bool(now["checkpointing"]), True]),
-        "sharding": dict.fromkeys([now["sharding"] or "fsdp", "fsdp"]),
-        "method": [now["method"], *_LIGHTER[_LIGHTER.index(heavier) + 1 :]],
-        "gpus": now["gpus"] * 2 ** np.arange(7),
-        "seq_len": np.ceil(now["seq_len"] / 2 ** np.arange(4)),
-    }
-    moves, jobs = _grid({name: range(len(each)) for name, each in steps.items()}), _grid(steps)
-    samples = jobs.pop("samples")
-    jobs["global_batch"] = samples * jobs["gpus"]
-    jobs["gradient_accumulation_steps"] = np.ceil(now["accumulation"] * samples[0] / samples)
-    jobs = jobs.assign(**{name: value for name, value in given.items() if name not in jobs})
-    jobs = jobs.astype(dict.fromkeys(["gpus", "seq_len", "global_batch"], int))
-    fits = _memory.learn(own_work(runs, catalog)).judge(checked(jobs, catalog))["fits_in_memory"]
-    # Halving a batch again is hardly a further change.
-    size = moves.assign(samples=moves["samples"] ** 0.01) @ pd.Series(_DISTURBANCE)
-    kept: list[int] = []
-    changed = moves.to_numpy() > 0
-    for row in size[fits].sort_values(kind="stable").index:
-        if not (changed[row] >= changed[kept]).all(axis=1).any():
-            kept.append(row)
-    jobs = jobs.loc[[row for row in kept if changed[row].any()]]
-    words = [_in_words(job, changed[row]) for row, job in jobs.iterrows()]
-    found = jobs.assign(change=pd.Series(words, jobs.index, "str"))
-    return found.assign(**estimate(jobs, runs, catalog)).reset_index(drop=True)
-
-
-def _grid(choices: Mapping[str, Any]) -> pd.DataFrame:
-    return pd.DataFrame(product(*choices.values()), columns=list(choices))
-
-
-def _in_words(job: pd.Series, changed: np.ndarray) -> str:
-    words = [
-        f"a batch of {job['global_batch'] // job['gpus']:,} on each GPU",
-        "gradient checkpointing",
-        "full sharding",
-        f"{job['method']} as the method",
-        f"{job['gpus']} GPUs",
-        f"samples of {job['seq_len']:,} tokens",
-    ]
-    return fmt.join(np.array(words)[changed].tolist())
+    catalog, asked = catalog or load(), pd.DataFrame([config])
+    found = search.remedies(jobs(asked)[0], installation(runs, catalog), catalog)
+    if found:
+        return pd.DataFrame(found)
+    return asked.assign(change="", **estimate(asked, catalog=catalog)).head(0)

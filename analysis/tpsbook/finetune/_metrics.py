@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import pandas as pd
 
 from tpsbook import tables
+from tpsbook._core.tuning.settings import SIZES, nearest_method
+from tpsbook._core.tuning.work import device
 from tpsbook._errors import InputError, unknown
 from tpsbook.catalog import Catalog, load
 from tpsbook.finetune import _work
-from tpsbook.finetune._settings import nearest_method
-from tpsbook.finetune._work import SIZES, SYSTEM, device, tokens_per_gpu
+from tpsbook.finetune._work import SYSTEM, tokens_per_gpu
 
 _SERIES = [*SYSTEM, "model"]
 _CONFIGURATION = [*_SERIES, *SIZES]

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 import pandas as pd
 
 from tpsbook import tables
+from tpsbook._core.tuning import settings
+from tpsbook._core.tuning.settings import MODELLED, SIZES
 from tpsbook._errors import InputError, TooFewRunsError, unknown
 from tpsbook.catalog import Catalog, load
-from tpsbook.finetune import _settings
-from tpsbook.finetune._system import System, fit_system
-from tpsbook.finetune._work import SIZES, SYSTEM, count, gpu_names, timed
+from tpsbook.finetune._fitted import Fitted, fit_system
+from tpsbook.finetune._work import SYSTEM, count, gpu_names, spelled, timed
+from tpsbook.tables._settings import refuse_unmodelled
 
 _LEAST_RUNS = 5
 Key = tuple[str, ...]
@@ -25,7 +27,7 @@ class FittedModel:
 
     coefficients: pd.DataFrame
     errors: pd.DataFrame
-    _systems: dict[Key, System]
+    _systems: dict[Key, Fitted]
     _runs: pd.DataFrame
     _splitting: list[str]
     _catalog: Catalog
@@ -39,7 +41,14 @@ class FittedModel:
         be left out if the runs have only one. The settings of `estimate` are honoured.
         """
         configs = configs.drop(columns=tables.measured("finetune"), errors="ignore")
-        _settings.check(configs, self._runs)
+        # What the runs had is known to the fit, whether or not its cost is counted.
+        new = spelled(configs).apply(
+            lambda each: each.mask(each.isin(self._runs.get(each.name, [])))
+        )
+        refuse_unmodelled(new, "finetune", ["model", "method", "gpu", *SIZES, *MODELLED])
+        full = spelled(configs)["method"].where(lambda each: each.isin(["full", "full-bf16"]))
+        for job in new.assign(method=full).to_dict("records"):
+            settings.check_settings(settings.spelled(job))
         predicted = self._predict(configs)
         unanswered = predicted["tokens_per_s"].isna().to_numpy()
         if unanswered.any():
@@ -52,17 +61,17 @@ class FittedModel:
         for key, asked in complete.dropna(subset=SIZES).groupby(SYSTEM):
             if system := self._systems.get(key):
                 ran = self._runs[(self._runs[SYSTEM] == list(key)).all(axis=1)]
-                asked = asked.fillna(_only(ran[_settings.MODELLED]))
+                asked = asked.fillna(_only(ran[MODELLED]))
                 work = count(asked, self._catalog).set_axis(asked.index)
                 known = (work["basis"] != "none") | work["name"].isin(system.runs["name"])
                 answers.append(system.predict(work[known]))
         system = next(iter(self._systems.values()))
-        predicted = pd.concat(answers or [system.predict(system.runs.head(0))])
+        predicted = pd.concat(answers or [system.predict(count(configs.head(0), self._catalog))])
         return predicted.reindex(complete.index).set_axis(configs.index)
 
     def _complete(self, configs: pd.DataFrame) -> pd.DataFrame:
         configs = configs.drop(columns=tables.measured("finetune"), errors="ignore")
-        models = pd.concat([system.runs["name"] for system in self._systems.values()])
+        models = pd.concat([pd.Series(system.runs.name) for system in self._systems.values()])
         only = _only(models.to_frame("model")) | _only(self._runs[SYSTEM])
         return named(configs, self._splitting, self._catalog, only)
 
@@ -110,7 +119,7 @@ def fit(runs: pd.DataFrame, *, catalog: Catalog | None = None) -> FittedModel:
         if len(timed(work)) >= _LEAST_RUNS:
             systems[key] = system = fit_system(work)
             as_given = given.loc[work.index[0], SYSTEM].to_dict()
-            coefficients.append(as_given | system.coefficients())
+            coefficients.append(as_given | system.rates())
             errors.append(system.errors.assign(**as_given, metric="tokens_per_s"))
     if not systems:
         raise TooFewRunsError(
@@ -127,15 +136,15 @@ def fit(runs: pd.DataFrame, *, catalog: Catalog | None = None) -> FittedModel:
 
 def splitting(runs: pd.DataFrame) -> list[str]:
     """The settings that make a fit of their own: all that vary and whose cost is not counted."""
-    counted = set(_settings.MODELLED) - {"software"}
+    counted = set(MODELLED) - {"software"}
     return [name for name in tables.settings(runs, "finetune") if name not in counted]
 
 
 def named(
-    rows: pd.DataFrame, settings: list[str], catalog: Catalog, usual: dict | None = None
+    rows: pd.DataFrame, columns: list[str], catalog: Catalog, usual: dict | None = None
 ) -> pd.DataFrame:
     """The rows with their system in one spelling. What is unstated is `usual`, or else blank."""
-    rows = tables.with_settings(_settings.spelled(rows), "finetune", settings)
+    rows = tables.with_settings(spelled(rows), "finetune", columns)
     rows = rows.assign(gpu=gpu_names(rows["gpu"], catalog)).astype(dict.fromkeys(SYSTEM, "str"))
     return rows.fillna(dict.fromkeys(SYSTEM, "") | (usual or {}))
 
@@ -144,6 +153,6 @@ def _only(rows: pd.DataFrame) -> dict:
     return {name: each.dropna().iloc[0] for name, each in rows.items() if each.nunique() == 1}
 
 
-def _words(method: str, gpu: str, settings: str) -> str:
+def _words(method: str, gpu: str, own: str) -> str:
     system = f"{method or 'an unnamed method'} on {gpu or 'an unnamed GPU'}"
-    return f"{system} with {settings}" if settings else system
+    return f"{system} with {own}" if own else system

@@ -5,10 +5,14 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from tpsbook._errors import InputError, check_positive, unknown
+from tpsbook._core import prices as core_prices
+from tpsbook._core.columns import Columns
+from tpsbook._core.tuning.costs import Goal
+from tpsbook._core.tuning.search import batches
+from tpsbook._core.values import check
 from tpsbook.catalog import Catalog, load
 from tpsbook.finetune._model import FittedModel
-from tpsbook.finetune._work import SYSTEM, device, gpu_names
+from tpsbook.finetune._work import SYSTEM
 
 Prices = Mapping[str, float] | float | None
 
@@ -30,25 +34,8 @@ def job_cost(
     >>> job_cost(run, 36e6, prices=1.5)[["hours", "usd"]].to_numpy().tolist()
     [[2.0, 6.0]]
     """
-    return _with_cost(table, dataset_tokens, _price_of(table["gpu"], prices, catalog or load()))
-
-
-def _with_cost(table: pd.DataFrame, dataset_tokens: float, price: pd.Series) -> pd.DataFrame:
-    check_positive("dataset_tokens", dataset_tokens)
-    table = table.copy()
-    for end, speed in [("", ""), ("_low", "_high"), ("_high", "_low")]:
-        if f"tokens_per_s{speed}" in table:
-            table[f"hours{end}"] = dataset_tokens / table[f"tokens_per_s{speed}"] / 3600
-            table[f"gpu_hours{end}"] = table[f"hours{end}"] * table["gpus"]
-            table[f"usd{end}"] = table[f"gpu_hours{end}"] * price
-    return table.assign(frontier=_frontier(table).to_numpy())
-
-
-def _frontier(table: pd.DataFrame) -> pd.Series:
-    cost = _cost_column(table)
-    by_time = table.reset_index(drop=True).sort_values(["hours", cost], kind="stable")[cost]
-    unbeaten = by_time < by_time.cummin().shift(fill_value=np.inf)
-    return unbeaten.sort_index().set_axis(table.index)
+    price = _price_of(table["gpu"], prices, catalog or load())
+    return table.assign(**Goal(dataset_tokens).costs(Columns(table), price))
 
 
 def plan(
@@ -77,7 +64,7 @@ def plan(
     >>> print(*options.loc[0, ["gpus", "gpu"]])
     4 NVIDIA-A100-SXM4-80GB
     """
-    check_positive("seq_len", seq_len)
+    check("seq_len", seq_len)
     configs = _candidates(fitted, gpu_counts, max_global_batch).assign(model=model, seq_len=seq_len)
     # A model known only by its runs has an answer on the systems that ran it.
     predicted = fitted._predict(configs).dropna(subset="tokens_per_s")
@@ -85,40 +72,18 @@ def plan(
     options = options.astype({"fits_in_memory": bool, "extrapolated": bool})
     fits = options["fits_in_memory"]
     smallest = options.sort_values(["memory_gb", "global_batch"], kind="stable").head(1)
-    limits = (deadline_hours, budget_usd, fitted._catalog, list(configs["gpu"].dropna()))
-    return ranked(options[fits] if fits.any() else smallest, dataset_tokens, prices, *limits)
+    goal, kinds = Goal(dataset_tokens, deadline_hours, budget_usd), list(configs["gpu"].dropna())
+    return ranked(options[fits] if fits.any() else smallest, goal, prices, fitted._catalog, kinds)
 
 
 def ranked(
-    options: pd.DataFrame,
-    dataset_tokens: float,
-    prices: Prices,
-    deadline_hours: float | None,
-    budget_usd: float | None,
-    catalog: Catalog,
-    others: Sequence[str] = (),
+    options: pd.DataFrame, goal: Goal, prices: Prices, catalog: Catalog, others: Sequence[str] = ()
 ) -> pd.DataFrame:
     """Options with their costs, in the order of `plan`. A price may also be for the `others`."""
-    for name, limit in {"deadline_hours": deadline_hours, "budget_usd": budget_usd}.items():
-        check_positive(name, 1 if limit is None else limit)
-    price = _price_of(options["gpu"], prices, catalog, others)
-    if budget_usd is not None and price.isna().any():
-        raise InputError("A budget needs a price for every GPU. Give prices, or a deadline alone.")
-    options, fits = _with_cost(options, dataset_tokens, price), options["fits_in_memory"]
-    if fits.any():
-        options["frontier"] = fits & _frontier(options[fits]).reindex(fits.index, fill_value=False)
-
-    def overrun(end: str) -> pd.Series:
-        late = options[f"hours{end}"] / (deadline_hours or np.inf)
-        return np.fmax(late, options[f"usd{end}"] / (budget_usd or np.inf))
-
-    options["feasible"] = fits & (overrun("") <= 1)
-    options["assured"] = fits & (overrun("_high") <= 1)
-    options["overrun"] = overrun("").clip(lower=1)
-    goals = [_cost_column(options), "hours"]
-    ranking = ["lack", "overrun", *(goals[::-1] if budget_usd and not deadline_hours else goals)]
-    options["lack"] = options.get("peak_memory_gb", 0) * ~fits
-    return options.sort_values(ranking, kind="stable", ignore_index=True).drop(columns="lack")
+    costs, order = goal.ranking(
+        Columns(options), _price_of(options["gpu"], prices, catalog, others)
+    )
+    return options.assign(**costs).iloc[order].reset_index(drop=True)
 
 
 def best_batches(
@@ -143,39 +108,17 @@ def best_batches(
 
 
 def _candidates(fitted: FittedModel, gpu_counts: Sequence[int], most: int) -> pd.DataFrame:
-    return fitted.coefficients[SYSTEM].merge(batches(gpu_counts, most), how="cross")
+    return fitted.coefficients[SYSTEM].merge(pd.DataFrame(batches(gpu_counts, most)), how="cross")
 
 
-def batches(gpu_counts: Sequence[int], most: int) -> pd.DataFrame:
-    """Every GPU count, with 1, 2, 4, ... samples on each GPU."""
-    check_positive("max_global_batch", most)
-    for gpus in gpu_counts:
-        check_positive("gpu_counts", gpus)
-    sizes = [
-        {"gpus": gpus, "global_batch": gpus * 2**doublings}
-        for gpus in sorted(set(gpu_counts))
-        for doublings in range(int(most // gpus).bit_length())
-    ]
-    if not sizes:
-        raise InputError("gpu_counts must hold a count no greater than max_global_batch.")
-    return pd.DataFrame(sizes)
-
-
-def _price_of(gpu: pd.Series, prices: Prices, catalog: Catalog, others: Sequence = ()) -> pd.Series:
+def _price_of(
+    gpu: pd.Series, prices: Prices, catalog: Catalog, others: Sequence = ()
+) -> np.ndarray:
     if not isinstance(prices, Mapping):
-        check_positive("prices", 1 if prices is None else prices)
-        return pd.Series(prices, gpu.index, float)
-    present = gpu_names(gpu.astype(str).fillna(""), catalog).astype(str).str.lower()
+        check("prices", 1 if prices is None else prices)
+        return np.full(len(gpu), prices, float)
     for name, price in prices.items():
-        check_positive(f"The price of {name}", price)
-        if not catalog.device(name) and str(name).lower() not in {
-            *present,
-            *map(str.lower, others),
-        }:
-            raise unknown("GPU in prices", name, gpu.dropna())
-    by_name = {device(name, catalog).name.lower(): price for name, price in prices.items()}
-    return present.map(by_name).astype(float)
-
-
-def _cost_column(table: pd.DataFrame) -> str:
-    return "usd" if table["usd"].notna().all() else "gpu_hours"
+        check(f"The price of {name}", price)
+    kinds = list(dict.fromkeys([*gpu.dropna(), *others]))
+    known = core_prices.Prices.of(kinds, catalog, prices, None, examples=False).known
+    return gpu.map(dict(known)).to_numpy(float, na_value=np.nan)

@@ -7,13 +7,15 @@ import numpy as np
 import pandas as pd
 
 from tpsbook import _fitting, tables
+from tpsbook._core.columns import Columns
+from tpsbook._core.likeness import distance
 from tpsbook._errors import TooFewRunsError, unknown
 from tpsbook.catalog import Catalog, load
 from tpsbook.finetune._model import fit, named, splitting
 from tpsbook.finetune._work import SYSTEM, count, timed, tokens_per_gpu
 
 Scheme = Literal["random", "model", "gpus", "load"]
-_PLACE = ["multiplied", "gpus", "seq_len", "tokens"]
+_PLACE = dict.fromkeys(["multiplied", "gpus", "seq_len", "tokens"], 1)
 
 
 def cross_validate(
@@ -64,7 +66,7 @@ def _baselines(seen: pd.DataFrame, asked: pd.DataFrame) -> pd.DataFrame:
     for key, known in seen.dropna(subset="tokens").groupby(SYSTEM):
         rows = (asked[SYSTEM] == list(key)).all(axis=1)
         rate = known["tokens_per_s"] * known["multiplied"] / known["gpus"]
-        nearest = _fitting.apart(asked[rows], known, _PLACE).round(9).argmin(axis=1)
+        nearest = distance(Columns(asked[rows]), Columns(known), _PLACE).round(9).argmin(axis=1)
         rates.loc[rows, "proportional"] = rate.median()
         rates.loc[rows, "nearest"] = rate.iloc[nearest].to_numpy()
     return rates.mul(asked["gpus"] / asked["multiplied"], axis=0).add_suffix("_tokens_per_s")

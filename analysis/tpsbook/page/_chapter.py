@@ -15,7 +15,8 @@ from typing import Any, TypeVar
 import pandas as pd
 
 import tpsbook
-from tpsbook import _display, _parameters, _readers, _wording, catalog, datasets, fmt
+from tpsbook import _display, _readers, _wording, catalog, datasets, fmt
+from tpsbook._core import parameters
 from tpsbook._errors import InputError, unknown
 from tpsbook._paths import BOOK
 from tpsbook.page import _prose, _table
@@ -55,13 +56,13 @@ class Chapter:
         table: str | None = None,
     ) -> None:
         self.name = name
-        self._released = _parameters.declared(_parameters.source_of(name))
+        self._released = parameters.declared(parameters.source_of(name))
         earlier, injected = _history(namespace)
         # A reader's copy may have parameters of its own, and must still run the book's command.
-        added = _parameters.added(earlier)
+        added = parameters.added(earlier)
         declared = self._released | {k: v for k, v in added.items() if k not in self._released}
         raw = {key: namespace.get(key, each.default) for key, each in declared.items()}
-        values = _parameters.convert(declared, dict.fromkeys(injected) | raw)
+        values = parameters.convert(declared, dict.fromkeys(injected) | raw)
         namespace.update(values)
         self.given = injected | {key for key in values if values[key] != declared[key].default}
         self.catalog = catalog.load(values["catalog_file"])
@@ -138,7 +139,7 @@ class Chapter:
             elif key == "catalog_file":
                 words += ["--catalog", value] if value else []
             elif key in shown:
-                words += ["-p", f"{key}={_parameters.as_text(value)}"]
+                words += ["-p", f"{key}={parameters.as_text(value)}"]
         return shlex.join(words)
 
     def answer(self, **slots: Any) -> None:

@@ -5,7 +5,8 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 
-from tpsbook import _physics, edge, tables
+from tpsbook import edge, tables
+from tpsbook._core import physics
 from tpsbook._errors import InputError
 from tpsbook.catalog import Catalog, load, weight_bits
 
@@ -54,6 +55,6 @@ def _gb(models: pd.Series, formats: pd.Series, catalog: Catalog) -> pd.DataFrame
     for (name, precision), rows in models.groupby([models, formats]).groups.items():
         with suppress(InputError):  # The catalog lacks the model or the format.
             model = catalog.known_model(name)
-            read = np.nan if model.active_params_b else _physics.read_bytes(model, precision)
-            sizes.loc[rows] = [_physics.weight_bytes(model, precision), read]
+            read = np.nan if model.active_params_b else physics.read_bytes(model, precision)
+            sizes.loc[rows] = [physics.weight_bytes(model, precision), read]
     return sizes / 1e9

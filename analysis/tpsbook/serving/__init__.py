@@ -6,26 +6,21 @@ tell such runs apart (results name them in `own_settings`); a *sweep* is one sys
 them, and `plan` asks it about lengths and loads that were never measured.
 """
 
-from tpsbook.serving._capacity import (
-    agreed_limits,
-    capacity,
-    latencies,
-    latency_name,
-    slo_name,
-    verdicts,
-)
-from tpsbook.serving._commands import commands, labelled_result
-from tpsbook.serving._economics import curves, replicas, sustained, with_costs, with_fleet
-from tpsbook.serving._efficiencies import efficiencies
+from tpsbook._core.serving.commands import commands, labelled_result
+from tpsbook._core.serving.fleet import replicas
+from tpsbook._core.serving.installation import Installation
+from tpsbook._core.serving.limits import agreed_limits, latency_name, slo_name
+from tpsbook._core.serving.scheduler import Costs, Engine, Load
+from tpsbook._core.serving.setup import datasheet
+from tpsbook._core.serving.simulator import simulate
+from tpsbook._core.serving.traffic import TRACES, Traffic, trace_rate
+from tpsbook.serving._capacity import capacity, latencies, verdicts
+from tpsbook.serving._economics import curves, sustained, with_costs, with_fleet
 from tpsbook.serving._estimate import estimate, replay, typical
-from tpsbook.serving._installation import Installation
 from tpsbook.serving._model import Model, cross_validate, fit
 from tpsbook.serving._planner import plan, planned_curves
-from tpsbook.serving._pooling import estimate_errors, held_out_estimates, pooled_runs
-from tpsbook.serving._priors import datasheet
-from tpsbook.serving._scheduler import Costs, Engine, Load
-from tpsbook.serving._simulator import simulate
-from tpsbook.serving._sizing import Traffic, candidates, goodput, identified, load_curve, rank
+from tpsbook.serving._pooling import efficiencies, estimate_errors, held_out_estimates, pooled_runs
+from tpsbook.serving._sizing import candidates, goodput, identified, load_curve, rank
 from tpsbook.serving._sweeps import (
     SWEEP,
     SYSTEM,
@@ -35,7 +30,7 @@ from tpsbook.serving._sweeps import (
     with_levels,
     with_workloads,
 )
-from tpsbook.serving._traces import TRACES, at_rate, busiest, read_trace, trace_rate
+from tpsbook.serving._traces import at_rate, busiest, read_trace
 
 __all__ = [
     "SWEEP",

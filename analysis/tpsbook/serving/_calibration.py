@@ -10,10 +10,11 @@ from functools import lru_cache
 import numpy as np
 
 from tpsbook import _fitting
-from tpsbook._stats import significant
-from tpsbook.serving._priors import Datasheet, prior
-from tpsbook.serving._scheduler import Costs, Engine, Load, Trace
-from tpsbook.serving._simulator import FAMILIES, METRICS, scheduled, work_behind
+from tpsbook._core.serving.scheduler import Costs, Engine, Load, Trace
+from tpsbook._core.serving.setup import Datasheet
+from tpsbook._core.serving.simulator import FAMILIES, METRICS, scheduled, work_behind
+from tpsbook._stats import evenly, significant
+from tpsbook.serving._priors import prior
 
 # How closely any simulation can be expected to follow a metric. The tails of ITL jump between
 # plain steps and prefill steps, so they take no part in the regression.
@@ -76,14 +77,15 @@ def regress(work: np.ndarray, runs: list[Observation], sheet: Datasheet) -> tupl
     counts = (used * np.minimum(1, 3 / np.maximum(1, used.sum(axis=1, keepdims=True))))[used]
     centres, widths = prior(sheet, min(run.gap_ms for run in runs))
 
-    def model(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        parts = busy * np.exp(logs)
-        total = parts.sum(axis=1) + idle
-        return np.log(total), parts / total[:, None]
-
     noise = tolerance * 2**0.5  # Cauchy's curvature is then that of a normal with the tolerance
-    fit = _fitting.solve(model, wanted, np.log(centres), widths, noise, weights=counts, tails=1)
-    return Costs(*significant(np.exp(fit.mean)).tolist()), fit.misfit
+
+    def model(deviations: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        parts = busy * centres * np.exp(widths * deviations)
+        total = parts.sum(axis=1) + idle
+        return np.log(total), parts / total[:, None] * widths, noise
+
+    fit = _fitting.Problem(model, wanted, counts, tails=1).solve(len(centres))
+    return Costs(*significant(centres * np.exp(widths * fit.mean)).tolist()), fit.misfit
 
 
 def _traces(engine: Engine, runs: list[Observation]) -> list[Trace]:
@@ -141,8 +143,3 @@ def _queued(run: Observation) -> bool:
     if np.isfinite(shares).any():
         return bool(shares[np.isfinite(shares)][0] > 1)
     return run.decoding < 0.75 * min(run.load.concurrency, run.load.requests)
-
-
-def evenly(count: int, most: int) -> np.ndarray:
-    """At most that many of the positions in a list, evenly spaced."""
-    return np.linspace(0, count - 1, min(most, count)).round().astype(int)

@@ -1,12 +1,10 @@
 """How much load a measured system holds within an SLO."""
 
-from collections.abc import Mapping
-
 import numpy as np
 import pandas as pd
 
-from tpsbook import fmt
-from tpsbook._errors import InputError, check_positive, unknown
+from tpsbook._core.serving.limits import checked_limits
+from tpsbook._errors import InputError
 from tpsbook.serving._sweeps import (
     LENGTHS,
     SWEEP_KEYS,
@@ -23,41 +21,6 @@ _AT_CAPACITY = ["output_tokens_per_s", "requests_per_s", "power_w"]
 def latencies(runs: pd.DataFrame) -> list[str]:
     """The latency columns that at least one run reports."""
     return [name for name in LATENCY_COLUMNS if name in runs and runs[name].notna().any()]
-
-
-def checked_limits(limits: Mapping[str, float | None]) -> dict[str, float]:
-    """The limits that are set, each a positive number of milliseconds on a latency column."""
-    for name, limit in limits.items():
-        if name not in LATENCY_COLUMNS:
-            raise unknown("limit", name, LATENCY_COLUMNS)
-        if limit is not None:
-            check_positive(name, limit)
-    return {name: float(limit) for name, limit in limits.items() if limit is not None}
-
-
-def agreed_limits(*sets: Mapping[str, float | None]) -> dict[str, float | None]:
-    """Several sets of limits as one. Two values for one latency are refused."""
-    limits: dict[str, float | None] = {}
-    for name, limit in (pair for each in sets for pair in each.items()):
-        if limits.setdefault(name, limit) != limit:
-            raise InputError(f"{name} is limited twice, to {limits[name]} and {limit}: keep one.")
-    checked_limits(limits)
-    return limits
-
-
-def latency_name(column: str) -> str:
-    """`ttft_p99_ms` as "p99 TTFT". Other reasons for failing are in words already."""
-    name, space, remark = column.partition(" ")
-    if name not in LATENCY_COLUMNS:
-        return column
-    kind, statistic, _ = name.replace("p50", "median").split("_")
-    return f"{statistic} {kind.upper().replace('E2E', 'end-to-end latency')}{space}{remark}"
-
-
-def slo_name(limits: Mapping[str, float]) -> str:
-    """Limits in words, such as "p99 TTFT within 500 ms"."""
-    parts = [f"{latency_name(name)} within {fmt.number(ms)} ms" for name, ms in limits.items()]
-    return fmt.join(parts) or "no latency limit"
 
 
 def verdicts(runs: pd.DataFrame, **limits: float | None) -> pd.DataFrame:

@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from tpsbook._errors import InputError, check_positive
+from tpsbook._core.serving.fleet import replicas
+from tpsbook._core.values import check
 from tpsbook.serving._sweeps import SWEEP_KEYS, mean_latency_s, with_levels
 
 
@@ -36,7 +37,7 @@ def with_costs(rows: pd.DataFrame, usd_per_gpu_hour: float | None = None) -> pd.
     2.0
     """
     if usd_per_gpu_hour is not None:
-        check_positive("usd_per_gpu_hour", usd_per_gpu_hour)
+        check("usd_per_gpu_hour", usd_per_gpu_hour)
     known = rows.reindex(columns=["gpus", "output_tokens_per_s", "power_w"]).astype(float)
     seconds = 1e6 / known.output_tokens_per_s.where(known.output_tokens_per_s > 0)
     hours = known.gpus.fillna(1) * seconds / 3600
@@ -54,20 +55,6 @@ def sustained(rows: pd.DataFrame) -> pd.Series:
     """
     behind = (rows.load == "request_rate") & (rows.requests_per_s < 0.8 * rows.level)
     return rows.level.mask(behind, rows.requests_per_s)
-
-
-def replicas(load: float | pd.Series, each: pd.Series, headroom: float = 0.2) -> pd.Series:
-    """Replicas for a load, in users or requests a second, if one holds `each` of them.
-
-    `headroom` is the share of each replica's capacity that is kept spare. The answer is missing
-    where a replica holds nothing.
-
-    >>> replicas(1000, pd.Series([80, 108, 0])).tolist()
-    [16.0, 12.0, nan]
-    """
-    if np.any(load <= 0) or not 0 <= headroom < 1:
-        raise InputError("The load must be above 0, and headroom at least 0 and below 1.")
-    return np.ceil((load / (each.where(each > 0) * (1 - headroom))).round(9))
 
 
 def with_fleet(

@@ -1,24 +1,20 @@
-"""From rows of the serving table to loads for the simulator, filling in what they leave out."""
+"""What a fit or an estimate can learn from rows of the serving table."""
 
+from tpsbook._core.serving.scheduler import Load
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tpsbook._errors import InputError
+from tpsbook._core.serving.simulator import METRICS
+from tpsbook._core.serving.traffic import MOST_REQUESTS, REQUESTS_PER_USER, load_of
+from tpsbook._core.values import stated
 from tpsbook.serving._calibration import Observation
-from tpsbook.serving._priors import stated
-from tpsbook.serving._scheduler import Load, Requests
-from tpsbook.serving._simulator import METRICS
 from tpsbook.serving._sweeps import LENGTHS, LOADS, SWEEP_KEYS, burst
 from tpsbook.tables import group_numbers
 
 SETTING = ["workload", "concurrency", "request_rate", "burst"]
-
-_REQUESTS_PER_USER = 10
-_SETTLED_REQUESTS, _MOST_REQUESTS = 1000, 5000
 
 
 def usable(runs: pd.DataFrame) -> pd.DataFrame:
@@ -56,26 +52,6 @@ def log_times(runs: pd.DataFrame) -> np.ndarray:
     return np.log(runs[METRICS].assign(output_tokens_per_s=1000 / runs[METRICS[0]]).to_numpy(float))
 
 
-def load_of(config: Mapping[Any, Any], gap_ms: float, turns: float = _REQUESTS_PER_USER) -> Load:
-    """The load that a row describes. With no users or rate, its requests are sent at once.
-
-    Unless `requests` is stated, each user sends `turns`, and arrivals last until a queue settles.
-    """
-    given = stated(config)
-    if not given.keys() >= {*LENGTHS} or not given.keys() & {*LOADS}:
-        raise InputError(
-            "A prediction needs input_tokens, output_tokens, and concurrency or request_rate."
-        )
-    prompt, answer = (float(given[name]) for name in LENGTHS)
-    users, rate = (float(given.get(name, np.inf)) for name in LOADS[:2])
-    requests = users * turns
-    if np.isfinite(rate):
-        requests = max(_SETTLED_REQUESTS, _REQUESTS_PER_USER * rate * answer * gap_ms / 1000)
-    usual = min(requests, max(_MOST_REQUESTS, 3 * given.get("concurrency", 0)))
-    spread, cached = (given.get(name, 0.0) for name in ("length_spread", "prefix_share"))
-    return Load(prompt, answer, round(given.get("requests", usual)), users, rate, spread, 0, cached)
-
-
 def _length_spread(runs: pd.DataFrame) -> pd.Series:
     """How far answers' lengths lie from their mean in each run's sweep: the larger of two signs."""
     sweeps, mean = group_numbers(runs, SWEEP_KEYS), runs.output_tokens
@@ -87,31 +63,10 @@ def _length_spread(runs: pd.DataFrame) -> pd.Series:
     spread = (longest / (mean - 1).clip(lower=1) - 1).groupby(sweeps).transform("quantile", 0.9)
     spread = spread.mask(spread < 0.02, 0).fillna(0.5 * varied)
     # The mean of n lengths, uniform within a spread, wanders from run to run by spread / √(3n).
-    requests = runs.requests.fillna(_REQUESTS_PER_USER * runs.concurrency)
+    requests = runs.requests.fillna(REQUESTS_PER_USER * runs.concurrency)
     wander = 3 * requests * (mean / mean.groupby(sweeps).transform("median") - 1) ** 2
     wander = wander.where(varied & (wander > 0)).groupby(sweeps).transform("median") ** 0.5
     return np.fmax(spread, wander).clip(upper=1).round(2)
-
-
-def replayed(trace: pd.DataFrame) -> tuple[Load, Requests]:
-    """A trace's requests, and the load that has their means."""
-    names = ["arrival_s", *LENGTHS, "cached_tokens"]
-    table = (
-        trace.reindex(columns=names)
-        .fillna({"cached_tokens": 0})
-        .apply(pd.to_numeric, errors="coerce")
-    )
-    values = table.sort_values("arrival_s", kind="stable").to_numpy(float).T
-    if not (len(trace) and np.isfinite(values).all() and (values[1:].T >= [1, 1, 0]).all()):
-        raise InputError(
-            "Each request of a trace needs an arrival_s in seconds, and input_tokens and "
-            "output_tokens of 1 or more."
-        )
-    arrivals = 1000 * (values[0] - values[0, 0])
-    prompt, answer = values[1:3].mean(axis=1).tolist()
-    load = Load(prompt, answer, len(trace), request_rate=1000 * len(trace) / max(1, arrivals[-1]))
-    prompts, answers, cached = values[1:].round().astype(int).tolist()
-    return load, Requests(prompts, answers, cached, arrivals.tolist())
 
 
 class Client:
@@ -119,21 +74,28 @@ class Client:
 
     def __init__(self, runs: pd.DataFrame) -> None:
         self._lengths, self._spreads = runs[LENGTHS].to_numpy(), runs.length_spread.to_numpy()
-        self._gap_ms = runs.gap_ms.median()
         turns = (runs.requests / runs.concurrency).dropna()
-        self._turns = max(1, turns.median()) if len(turns) else _REQUESTS_PER_USER
-        times = np.exp(log_times(runs))
+        self.requests_per_user = max(1, turns.median()) if len(turns) else REQUESTS_PER_USER
         self._prefix_share = runs.prefix_share.fillna(0).median()
+        self._gap_ms = runs.gap_ms.median()
         self.observations = [
-            Observation(self.load(run), own, run["gap_ms"], run["kv_capacity_tokens"])
-            for run, own in zip(runs.to_dict("records"), times, strict=True)
+            Observation(
+                self.load(self.completed(run)),
+                times,
+                run["gap_ms"],
+                run["kv_capacity_tokens"],
+            )
+            for run, times in zip(runs.to_dict("records"), np.exp(log_times(runs)), strict=True)
         ]
 
-    def load(self, config: Mapping[Any, Any]) -> Load:
-        """The load that a row describes, with the habits of the nearest measured run."""
+    def completed(self, config: Mapping[Any, Any]) -> dict[str, Any]:
+        """A row with the habits of the nearest measured run, and few enough requests to simulate."""
         lengths = np.array([config.get(name) for name in LENGTHS], float)
         nearest = np.abs(np.log(self._lengths / lengths)).sum(axis=1).round(6).argmin()
         habits = {"length_spread": self._spreads[nearest], "prefix_share": self._prefix_share}
-        load = load_of(habits | stated(config), self._gap_ms, self._turns)
-        most = max(_MOST_REQUESTS, 3 * np.nan_to_num(load.concurrency, posinf=0))
-        return replace(load, requests=round(min(load.requests, most)))
+        row = habits | stated(config)
+        most = max(MOST_REQUESTS, 3 * row.get("concurrency", 0))
+        return row | ({"requests": min(row["requests"], most)} if "requests" in row else {})
+
+    def load(self, row: Mapping[Any, Any]) -> Load:
+        return load_of(row, self._gap_ms, self.requests_per_user)

@@ -7,14 +7,13 @@ import pandas as pd
 
 from tpsbook import catalog as catalogs
 from tpsbook import tables
+from tpsbook._core.serving.setup import Setup
+from tpsbook._core.serving.simulator import METRICS, PREDICTED
 from tpsbook._errors import InputError, TooFewRunsError, unknown
-from tpsbook._stats import significant
+from tpsbook._stats import evenly, significant
 from tpsbook.catalog import Catalog
-from tpsbook.serving._calibration import evenly
+from tpsbook.serving._fitted import Fitted
 from tpsbook.serving._loads import SETTING, usable
-from tpsbook.serving._priors import Setup
-from tpsbook.serving._replica import Replica
-from tpsbook.serving._simulator import METRICS, PREDICTED
 from tpsbook.serving._sweeps import SYSTEM_KEYS, burst, setting_columns, with_workloads
 from tpsbook.tables import group_numbers
 
@@ -35,22 +34,22 @@ class Model:
         self._own_columns = setting_columns(runs)
         runs = tables.with_settings(runs, "serving", self._own_columns)
         self._systems = runs[SYSTEM_KEYS].drop_duplicates().reset_index(drop=True)
-        self._replicas: dict[int, Replica] = {}
+        self._fits: dict[int, Fitted] = {}
         coefficients, errors = [], []
         sound = usable(runs.assign(system=group_numbers(runs, SYSTEM_KEYS)))
         for number, own in sound.sort_values([*SETTING, *METRICS]).groupby("system"):
             own = own.iloc[evenly(len(own), _MOST_RUNS)]
             if len(own.drop_duplicates(SETTING)) >= _FEWEST_SETTINGS:
                 system = self._systems.loc[number].to_dict()
-                replica = self._replicas[number] = Replica(own, Setup.of(own.iloc[0], catalog))
-                coefficients.append(system | _coefficients(replica))
-                errors.append(_errors(replica).assign(**system, held_out=replica.held_out))
-        if not self._replicas:
+                fitted = self._fits[number] = Fitted(own, Setup.of(own.iloc[0], catalog))
+                coefficients.append(system | _coefficients(fitted))
+                errors.append(_errors(fitted).assign(**system, held_out=fitted.held_out))
+        if not self._fits:
             raise _too_few("No system has")
         types = self._systems.dtypes.to_dict()
         self.coefficients = pd.DataFrame(coefficients).astype(types)
         self.errors = pd.concat(errors, ignore_index=True).astype(types)
-        self.skipped = self._systems.drop(index=list(self._replicas))
+        self.skipped = self._systems.drop(index=list(self._fits))
 
     def __repr__(self) -> str:
         systems = "; ".join(_name(each) for _, each in self.coefficients[SYSTEM_KEYS].iterrows())
@@ -76,14 +75,14 @@ class Model:
         distinct = rows.drop_duplicates()
         answers: dict[object, dict[str, object]] = {}
         for _, own in distinct.groupby(group_numbers(distinct, SYSTEM_KEYS)):
-            replica = self._replica(own.iloc[0][SYSTEM_KEYS])
-            answers |= {i: replica.predict(row) for i, row in own.to_dict("index").items()}
+            fitted = self._fit_of(own.iloc[0][SYSTEM_KEYS])
+            answers |= {i: fitted.predict(row) for i, row in own.to_dict("index").items()}
         table = pd.DataFrame(
             [answers[i] for i in distinct.index], columns=[*PREDICTED, "extrapolated"]
         )
         return table.iloc[group_numbers(rows, list(rows))].set_axis(configs.index)
 
-    def _replica(self, system: pd.Series) -> Replica:
+    def _fit_of(self, system: pd.Series) -> Fitted:
         same = (self._systems == system) | (self._systems.isna() & system.isna())
         matches = same.all(axis=1)
         if not matches.any():
@@ -92,9 +91,9 @@ class Model:
             known = "; ".join(_name(each) for _, each in self._systems.head(6).iterrows())
             problem = "Several systems match" if matches.any() else "No runs were fitted for"
             raise InputError(f"{problem} {_name(system)}. Give the columns of one of: {known}.")
-        if (number := int(matches.idxmax())) not in self._replicas:
+        if (number := int(matches.idxmax())) not in self._fits:
             raise _too_few(f"{_name(system)} does not have")
-        return self._replicas[number]
+        return self._fits[number]
 
 
 def fit(runs: pd.DataFrame, *, catalog: Catalog | None = None) -> Model:
@@ -137,25 +136,25 @@ def cross_validate(
     return pd.concat(predictions).reindex(numbered.index).set_axis(runs.index)
 
 
-def _coefficients(replica: Replica) -> dict[str, float]:
-    engine = replica.engine
+def _coefficients(fitted: Fitted) -> dict[str, float]:
+    engine = fitted.calibrated
     limits = {name: getattr(engine, name) for name in ("kv_capacity_tokens", "max_sequences")}
     if (
-        not replica.setup.max_sequences
-        and engine.max_sequences == replica.setup.scheduler().max_sequences
+        not fitted.setup.max_sequences
+        and engine.max_sequences == fitted.setup.scheduler().max_sequences
     ):
         limits["max_sequences"] = np.inf  # only the server's default
-    peaks = {name: getattr(replica.sheet, name, None) for name in engine.costs._fields}
+    peaks = {name: getattr(fitted.sheet, name, None) for name in engine.costs._fields}
     return (
         engine.costs._asdict()
         | {name: limit if np.isfinite(limit) else np.nan for name, limit in limits.items()}
-        | {"tokens_per_chunk": replica.tokens_per_chunk}
+        | {"tokens_per_chunk": fitted.tokens_per_chunk}
         | {f"peak_{name}": float(significant(ms)) for name, ms in peaks.items() if ms is not None}
     )
 
 
-def _errors(replica: Replica) -> pd.DataFrame:
-    ratios = pd.DataFrame(np.exp(-replica.errors), columns=METRICS)
+def _errors(fitted: Fitted) -> pd.DataFrame:
+    ratios = pd.DataFrame(np.exp(-fitted.errors), columns=METRICS)
     ratios["output_tokens_per_s"] **= -1  # the errors are of times, and this is the inverse of one
     found = (100 * (ratios - 1).abs()).melt(var_name="metric").dropna()
     found = found.groupby("metric", sort=False, as_index=False)["value"]

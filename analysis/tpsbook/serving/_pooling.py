@@ -7,12 +7,17 @@ import numpy as np
 import pandas as pd
 
 from tpsbook import _fitting, catalog, datasets
+from tpsbook._core.columns import Columns
+from tpsbook._core.correction import Correction
+from tpsbook._core.effects import Coefficients, stored, summed
+from tpsbook._core.likeness import any_of
+from tpsbook._core.serving.costs import PARTS, PRIORS, amounts, design, priced, traits
+from tpsbook._core.serving.evidence import WEIGHTS, far_from
+from tpsbook._core.serving.setup import Setup
+from tpsbook._core.serving.simulator import FAMILIES, METRICS, scheduled, work_behind
+from tpsbook._core.serving.traffic import load_of
 from tpsbook._stats import significant
-from tpsbook.serving._efficiencies import PARTS, amounts, priced, traits
-from tpsbook.serving._evidence import SHARED, SIZES
-from tpsbook.serving._loads import load_of, log_times
-from tpsbook.serving._priors import Setup
-from tpsbook.serving._simulator import FAMILIES, METRICS, scheduled, work_behind
+from tpsbook.serving._loads import log_times
 from tpsbook.serving._sweeps import SYSTEM
 from tpsbook.tables import group_numbers
 
@@ -26,21 +31,8 @@ _PUBLISHERS = {
 # The metrics that are fitted, and how far a run may be expected to lie from a pooled figure.
 _NOISE = {"output_tokens_per_s": 0.12, "tpot_mean_ms": 0.1, "ttft_mean_ms": 0.3}
 _NOISE |= {"ttft_p50_ms": 0.3, "ttft_p99_ms": 0.4}
-# How far, in logs, one group's factor on a kind of part is expected to lie from 1.
-_SPREADS = {
-    "engine": {"cache": 0.1, "arithmetic": 0.1, "launches": 0.1, "prompts": 0.1, "experts": 0.1},
-    "family": {"weights": 0.07, "arithmetic": 0.15, "launches": 0.07, "experts": 0.1},
-    "arithmetic": {"weights": 0.08, "arithmetic": 0.08, "experts": 0.1},
-    "publisher": {
-        "weights": 0.07,
-        "cache": 0.07,
-        "arithmetic": 0.07,
-        "launches": 0.15,
-        "prompts": 0.3,
-    },
-    "age": {"weights": 0.3, "cache": 0.3, "arithmetic": 0.3, "launches": 0.8},
-}
-_PRIORS, _DOUBTS = np.array([part[:2] for part in PARTS.values()]).T
+_GROUPS = ["engine", "family", "arithmetic"]
+_SIZES = ["params_b", "gpus", "input_tokens", "output_tokens", "concurrency"]
 _HELD_OUT = {"model": "architecture", "gpu": "gpu", "publisher": "publisher"}
 _SCORED = ["output_tokens_per_s", "tpot_mean_ms", "ttft_mean_ms", "ttft_p99_ms"]
 
@@ -86,62 +78,63 @@ def _work() -> np.ndarray:
     for i in sorted(range(len(rows)), key=lambda i: repr(loads[i])):  # so that schedules are shared
         setup, load = Setup.of(rows[i], known), loads[i]
         lengths = load.input_tokens, load.output_tokens
-        if (engine := priced(setup, *lengths, _PRIORS)).kv_capacity_tokens >= sum(lengths):
+        if (engine := priced(setup, *lengths, PRIORS)).kv_capacity_tokens >= sum(lengths):
             behind = work_behind(scheduled(engine, load), load, engine)
             work[i] = behind[:, :-1] @ amounts(setup, *lengths)[1].T
     return work
 
 
-def _fit(kept: np.ndarray) -> tuple[pd.DataFrame, np.ndarray]:
-    """The factors from the runs kept, and every run's log times in a typical installation.
-
-    Each publisher has factors of its own, which take up its tuning, and so have the engines of
-    2024. The typical installation is the middle of the publishers, with a recent engine.
-    """
-    runs = _runs().assign(age=lambda runs: runs.publisher.map({"Argonne": "2024"}))
-    effects = [
-        (by, group, kind)
-        for by, kinds in _SPREADS.items()
-        for group in sorted(runs[by][kept].dropna().unique())
-        for kind in kinds
-    ]
-    member = np.column_stack([runs[by] == group for by, group, _ in effects]).astype(float)
-    reach = np.array([[kind in each[2].split() for each in PARTS.values()] for *_, kind in effects])
-
+def _learned(runs: pd.DataFrame, kept: np.ndarray) -> Coefficients:
+    """The coefficients, from each fitted metric of the runs that are kept."""
     columns = [METRICS.index(name) for name in _NOISE]
     times, work = log_times(runs)[:, columns], _work()[:, columns]
     used = kept[:, None] & np.isfinite(times + work[..., 0])
     rows, metrics = np.nonzero(used)
-    work, membership = work[used], member[rows]
-
-    def factors(logs: np.ndarray, member: np.ndarray) -> np.ndarray:
-        return _PRIORS * np.exp(logs[: len(PARTS)] + member @ (logs[len(PARTS) :, None] * reach))
-
-    def model(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        parts = work * factors(logs, member)[rows]
-        shares = parts / (total := parts.sum(axis=1))[:, None]
-        return np.log(total), np.hstack([shares, membership * (shares @ reach.T)])
-
+    seen = runs[[*_GROUPS, "publisher", "system"]].iloc[rows]
     # A system's runs err together, and so do a publisher's: many count for little more than few.
-    seen = runs[["publisher", "system"]].iloc[rows]
-    weights = 3 / seen.groupby("system").system.transform("size").clip(lower=6)
-    weights /= (seen.groupby("publisher").system.transform("nunique") / 20).clip(lower=1) ** 0.5
-    spreads = np.r_[_DOUBTS, [_SPREADS[by][kind] for by, _, kind in effects]]
-    noise = np.array(list(_NOISE.values()))[metrics]
-    logs = _fitting.solve(
-        model, times[used], 0 * spreads, spreads, noise, weights=weights, tolerance=1e-3
-    ).mean
-
-    labels = [("all", "all", part) for part in PARTS] + effects
-    table = pd.DataFrame(labels, columns=["by", "group", "part"])
-    table["factor"] = significant(np.exp(logs) * np.r_[_PRIORS, [1] * len(effects)], 3)
-    typical = factors(logs, member * [by not in ("publisher", "age") for by, *_ in effects])
-    return table, np.log(np.einsum("rmp,rp->rm", _work(), typical))
+    counts = 3 / seen.groupby("system").system.transform("size").clip(lower=6)
+    counts /= (seen.groupby("publisher").system.transform("nunique") / 20).clip(lower=1) ** 0.5
+    groups = Columns(seen).assign(age=np.where(seen.publisher == "Argonne", "2024", ""))
+    timing = summed(work[used] * PRIORS, np.array(list(_NOISE.values()))[metrics])
+    return _fitting.learn(
+        design(groups, timing), times[used], counts=counts.to_numpy(), tolerance=1e-3
+    )
 
 
-def coefficients() -> pd.DataFrame:
-    """The factors from all the runs."""
-    return _fit(np.ones(len(_runs()), bool))[0]
+def held_out_log_times(runs: pd.DataFrame, fold: np.ndarray) -> np.ndarray:
+    """The fold's log times in a typical installation, as learned from the other runs."""
+    groups = Columns(runs.loc[fold, _GROUPS]).assign(publisher="", age="")
+    factors = np.exp(_learned(runs, ~fold).log_factors(design(groups, summed(PRIORS, 0))))
+    return np.log(np.einsum("rmp,rp->rm", _work()[fold], PRIORS * factors))
+
+
+def effects() -> pd.DataFrame:
+    """The coefficients from all the runs, to be stored."""
+    return _fitting.storable(_learned(_runs(), np.ones(len(_runs()), bool)))
+
+
+def measured_range() -> pd.DataFrame:
+    """The least and the greatest sizes that were run in each group, to be stored."""
+    return _fitting.extremes(_runs(), _GROUPS, _SIZES)
+
+
+def factors() -> pd.DataFrame:
+    """The stored coefficients as factors, to be read by people."""
+    everywhere = Columns.from_rows([dict.fromkeys([*_GROUPS, "publisher", "age"], "any")])
+    plan = design(everywhere, summed(PRIORS, 0))
+    spreads, rows = dict(zip(plan.names, plan.spreads[0], strict=True)), []
+    for label, value in stored("serving")[0].values.items():
+        name, _, group = label.partition(": ")
+        by, _, part = name.rpartition(" ")
+        prior = 1 if by else PARTS[part][0]
+        rows.append((by or "all", group or "all", part, prior * np.exp(spreads[name] * value)))
+    table = pd.DataFrame(rows, columns=["by", "group", "part", "factor"])
+    return table.assign(factor=significant(table.factor, 3)).sort_values(["by", "group", "part"])
+
+
+def efficiencies() -> pd.DataFrame:
+    """The pooled factors: one for each part of the time, then each group's on a kind of part."""
+    return datasets.pooled("serving-efficiencies")
 
 
 @cache
@@ -149,8 +142,17 @@ def _errors(held_out: str) -> np.ndarray:
     """Each run's log(measured / estimated) times, with all runs of its group left out."""
     errors = log_times(_runs())
     for fold in _fitting.folds(_runs()[_HELD_OUT[held_out]]):
-        errors[fold] -= _fit(~fold)[1][fold]
+        errors[fold] -= held_out_log_times(_runs(), fold)
     return errors
+
+
+def _extrapolated(column: str) -> pd.Series:
+    """Whether each run would be marked as extrapolated, were its group not in the pool."""
+    runs, marked = _runs(), pd.Series(False, _runs().index)
+    places = Columns(runs[[*_GROUPS, *_SIZES]].fillna({"concurrency": runs.requests}))
+    for fold in _fitting.folds(runs[column]):
+        marked[fold] = any_of(far_from(places[fold], places[~fold]))
+    return marked
 
 
 def _half_widths(rows: pd.Series) -> np.ndarray:
@@ -186,14 +188,13 @@ def scores() -> pd.DataFrame:
 
 def _with_one_run(errors: np.ndarray, half: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The errors and half-widths of each system's other runs, once its middle one is known."""
-    errors, half, among = errors.copy(), half.copy(), np.zeros((1, 1))
+    errors, half = errors.copy(), half.copy()
     for _, own in _runs().groupby("system"):
-        one = own.index[len(own) // 2]
-        towards = _fitting.apart(own, own.loc[[one]], SIZES)
-        for i in map(METRICS.index, _SCORED):
-            shift, narrowing = _fitting.pull([errors[one, i]], half[one, i], among, towards, SHARED)
-            errors[own.index, i] -= shift
-            half[own.index, i] *= narrowing
+        places, middle = Columns(own[list(WEIGHTS)]), len(own) // 2
+        one, width = own.index[middle], np.nan_to_num(half[own.index[middle]], nan=1)
+        shift, narrowing = Correction(places[[middle]], errors[one], width, WEIGHTS).at(places)
+        errors[own.index] -= shift
+        half[own.index] *= narrowing
         errors[one] = np.nan
     return errors, half
 
@@ -201,6 +202,8 @@ def _with_one_run(errors: np.ndarray, half: np.ndarray) -> tuple[np.ndarray, np.
 def _scored(held_out: str, errors: np.ndarray, half: np.ndarray, column: str) -> pd.DataFrame:
     runs, rows = _runs(), []
     groups = {"all": runs, "dense": runs[~runs.mixture], "mixture": runs[runs.mixture]}
+    marked = _extrapolated(column)
+    groups |= {"extrapolated": runs[marked], "not extrapolated": runs[~marked]}
     for (group, own), metric in product([*groups.items(), *runs.groupby(column)], _SCORED):
         i = METRICS.index(metric)
         if len(known := own.index[np.isfinite(errors[own.index, i])]):
@@ -216,7 +219,8 @@ def estimate_errors() -> pd.DataFrame:
     """How wrong `estimate` was on runs that it had not seen, by what was `held_out`.
 
     That is a "model" (with all of its shape), a "gpu" or a "publisher". A `group` is "all",
-    "dense", "mixture" or the one held out. `span` is an interval's high end over its low end.
+    "dense", "mixture", "extrapolated", "not extrapolated" or the one held out. `span` is an
+    interval's high end over its low end.
     """
     return datasets.pooled("serving-scores")
 

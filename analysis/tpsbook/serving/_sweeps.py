@@ -6,14 +6,14 @@ import shlex
 import pandas as pd
 
 from tpsbook import fmt, tables
+from tpsbook._core.serving.traffic import LENGTHS as LENGTHS
+from tpsbook._core.serving.traffic import LOADS as LOADS
 from tpsbook._errors import InputError, unknown
 from tpsbook.tables import group_numbers
 
 SYSTEM = tables.SYSTEM["serving"]
 SWEEP = [*SYSTEM, "workload"]
 SYSTEM_KEYS, SWEEP_KEYS = [*SYSTEM, "own_settings"], [*SWEEP, "own_settings"]
-LENGTHS = ["input_tokens", "output_tokens"]
-LOADS = ["concurrency", "request_rate", "requests"]
 
 _NEARLY = 0.9
 _DERIVED = ["own_settings", "load", "level", "reached", "strain", "binding", "checked", "passes"]

@@ -4,13 +4,13 @@ import json
 import re
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from tpsbook import datasets
-from tpsbook._errors import InputError, check_positive
-
-TRACES = ["azure-conversation", "azure-code"]
+from tpsbook._core.columns import Columns
+from tpsbook._core.serving import traffic
+from tpsbook._core.serving.traffic import TRACES
+from tpsbook._errors import InputError
 
 _TIME = r"(arriv(al|ed)|start|created)(time|timestamp|at)?|(request|date)?time(stamp)?|ts|t"
 _PER_SECOND = {"s": 1, "sec": 1, "seconds": 1, "ms": 1e3, "milliseconds": 1e3, "us": 1e6, "ns": 1e9}
@@ -53,32 +53,14 @@ def read_trace(source: str | Path | pd.DataFrame, most: int = 200_000) -> pd.Dat
     return trace
 
 
-def trace_rate(trace: pd.DataFrame) -> float:
-    """A trace's mean requests a second."""
-    return (len(trace) - 1) / max(1e-3, float(np.ptp(trace.arrival_s)))
-
-
 def at_rate(trace: pd.DataFrame, request_rate: float) -> pd.DataFrame:
-    """The trace with another mean rate.
-
-    A much lower rate takes every nth request, as one replica behind a balancer does, so bursts
-    last as long as they did. What difference remains is made up by rescaling time.
-    """
-    check_positive("request_rate", request_rate)
-    every = int(max(1, min(trace_rate(trace) / request_rate + 1e-9, len(trace) / 200)))
-    share = trace.iloc[::every].reset_index(drop=True)
-    since = share.arrival_s - share.arrival_s.min()
-    return share.assign(arrival_s=since * trace_rate(share) / request_rate)
+    """The trace with another mean rate: every nth request of it, in rescaled time."""
+    return pd.DataFrame(vars(traffic.at_rate(Columns(trace), request_rate)))
 
 
 def busiest(trace: pd.DataFrame, requests: int) -> pd.DataFrame:
     """The stretch of so many requests that brings the most tokens a second, starting at 0."""
-    count, times = min(requests, len(trace)), trace.arrival_s.to_numpy()
-    tokens = np.append(0, (trace.input_tokens + trace.output_tokens).cumsum())
-    spans = times[count - 1 :] - times[: len(times) - count + 1]
-    first = ((tokens[count:] - tokens[:-count]) / spans.clip(1e-3)).argmax()
-    stretch = trace.iloc[first : first + count].reset_index(drop=True)
-    return stretch.assign(arrival_s=stretch.arrival_s - times[first])
+    return pd.DataFrame(vars(traffic.busiest(Columns(trace), requests)))
 
 
 def _table(source: str | Path | pd.DataFrame) -> pd.DataFrame:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from tpsbook._core.serving.limits import LATENCY_COLUMNS as LATENCY_COLUMNS
 from tpsbook._errors import InputError, unknown
 
 Kind = Literal["text", "count", "whole", "positive", "amount", "share", "flag"]
@@ -29,7 +30,7 @@ LATENCIES = {
     "e2e": "end-to-end latency",
 }
 STATISTICS = {"mean": "Mean", "p50": "Median", "p95": "95th-percentile", "p99": "99th-percentile"}
-LATENCY_COLUMNS = [f"{name}_{statistic}_ms" for name in LATENCIES for statistic in STATISTICS]
+
 
 _MODEL = Column("model", "text", "Model name")
 _PRECISION = Column("precision", "text", "Number format, in lower case: bf16, fp8, q4_k_m, ...")

@@ -4,7 +4,6 @@ A system is the columns of `SYSTEM` and the `settings` that were varied. A confi
 system and the work that it was given. Runs of one configuration are repeats.
 """
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,6 +11,7 @@ import pandas as pd
 
 from tpsbook._stats import significant
 from tpsbook.tables._columns import EXTRA_MEASURED, configuration, measured, validate
+from tpsbook.tables._settings import is_declared, is_remark
 
 SYSTEM = {
     "finetune": ["method", "gpu"],
@@ -31,19 +31,6 @@ _OPTIONS = {"gradient_checkpointing", "lora_targets", "lora_rank", "sharding", "
 _OPTIONS |= {"network_gbit_per_s", "prefix_share", "max_sequences", "token_budget"}
 _OPTIONS |= {"kv_precision", "flash_attention", "threads"}
 
-# Names that are settings in the engines themselves, whatever their values look like.
-_SETTING = re.compile(
-    r"(.*_)?(build|version|commit|config|label|sheet|parallel|mode|gpu_layers|ngl|cpu_moe|u?batch"
-    r"|type_[kv]|memory_utilization|offload_gb)|(use|enable|disable|max_num|mem_fraction)_.*"
-)
-# Words that mark a counter, a note, an outcome or a unit. A leading "max" is a limit that was set.
-_NO_SETTING = re.compile(
-    r"(^|_)(u?u?id|date|time(stamp)?|at$|rep(eat)?|iteration|attempt|round|seed|trial|run|index"
-    r"|unnamed|source|file|path|notes?|comments?|remarks?|description|status|errors?|passes"
-    r"|binding|checked|out_of_memory|timed|trainable|std(dev)?|total|mean|avg|median|p\d\d|max$"
-    r"|max_concurrent|peak|loss|score|accuracy|latency|throughput|used|usage|util(ization)?|mfu|hit"
-    r"|cost|power|watts|energy|temp|ms|s|sec(ond)?s?|gb|w|pct)($|_)"
-)
 _MOMENT = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d"
 # Mean lengths drift by a tenth either way within a sweep.
 _WIDEST_STEP, _WIDEST_SPAN = np.log(1.16), np.log(1.25)
@@ -63,7 +50,7 @@ def extra_settings(runs: pd.DataFrame, table: str) -> list[str]:
     return [
         name
         for name, values in extra.items()
-        if (_SETTING.fullmatch(_words(name)) or _may_be_set(_words(name), values))
+        if (is_declared(name) or (not is_remark(name) and _may_be_set(values)))
         and values.astype("str").nunique(dropna=False) > 1
     ]
 
@@ -95,7 +82,7 @@ def settings(runs: pd.DataFrame, table: str) -> list[str]:
         differs = rows[rows.duplicated("load", keep=False)].groupby("load").value.nunique() > 1
         spans = [rows.groupby(key).load.transform("nunique") > 1 for key in ("value", "curve")]
         kept = differs.mean() > 0.5 and (spans[0] == spans[1]).mean() >= 0.5
-        if kept or (differs.any() and _SETTING.fullmatch(_words(name))):
+        if kept or (differs.any() and is_declared(name)):
             found.append(name)
     return found
 
@@ -174,13 +161,9 @@ def workloads(runs: pd.DataFrame) -> pd.Series:
     return names.fillna("unknown lengths").set_axis(runs.index)
 
 
-def _words(name: object) -> str:
-    return re.sub(r"[\W_]+", "_", str(name).lower())
-
-
-def _may_be_set(name: str, values: pd.Series) -> bool:
+def _may_be_set(values: pd.Series) -> bool:
     """Nobody sets a fraction to more than three digits, or a time of day."""
-    if _NO_SETTING.search(name) or values.dtype.kind in "mM":
+    if values.dtype.kind in "mM":
         return False
     if values.dtype.kind == "f":
         fractions = values[values % 1 > 0].unique()

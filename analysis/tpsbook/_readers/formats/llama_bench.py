@@ -4,6 +4,7 @@ import math
 import re
 from itertools import zip_longest
 
+from tpsbook._core.catalog.formats import FORMAT_NAME
 from tpsbook._readers import _cells, _headings, _roles
 from tpsbook._readers._document import Document, Found, Record, amount, at, known, positive
 from tpsbook._readers._notices import quoted
@@ -29,9 +30,8 @@ _NUMBERS = ("avg_ts", "stddev_ts", "model_size", "model_n_params", "n_prompt", "
 # llama-benchy prints the same table for any server, with these results of its own.
 _BENCHY = ("peak_t/s", "ttfr_(ms)", "est_ppt_(ms)", "e2e_ttft_(ms)")
 _TEST = re.compile(r"(?:pp ?(\d+))?\+?(?:tg ?(\d+))?(?: ?@ ?d(\d+))?")
-_FORMAT = r"(?:[it]?q|i)\d(?:_(?:[0-8klms]|x[sl]|xxs|nl|r\d+|k[slt]+))+|b?fp?16|fp?32|[mn][xv]fp4"
-_IN_TYPE = re.compile(rf" (?:mostly |all )?({_FORMAT}|unknown)\b(?: - (s|m|l)[a-z]+)?.*", re.I)
-_IN_FILE = re.compile(rf"(?:[-_.](?:i1|ud))?(?:^|[-_.])({_FORMAT})(?:_moe)?(?=$|[-_.])", re.I)
+_IN_TYPE = re.compile(rf" (?:mostly |all )?({FORMAT_NAME}|unknown)\b(?: - (s|m|l)[a-z]+)?.*", re.I)
+_IN_FILE = re.compile(rf"(?:[-_.](?:i1|ud))?(?:^|[-_.])({FORMAT_NAME})(?:_moe)?(?=$|[-_.])", re.I)
 _BLAS = re.compile(
     r"(?:MKL|OpenBLAS|Accelerate|BLIS|BLAS|NVPL|AMX), |, (?:Accelerate|\w*BLAS|MKL)$"
 )

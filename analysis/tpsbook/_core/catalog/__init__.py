@@ -1,0 +1,85 @@
+"""Devices and models by name."""
+
+from dataclasses import dataclass
+from functools import cache, cached_property, partial
+from os import PathLike
+from pathlib import Path
+
+from typing import TYPE_CHECKING
+
+from tpsbook._errors import InputError, unknown
+from tpsbook._paths import DATA
+from tpsbook._core.catalog.entries import Device, Model
+from tpsbook._core.catalog.files import entries
+from tpsbook._core.catalog.names import find_device, find_model
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """Devices and models by name. Case and punctuation are ignored; later entries win."""
+
+    devices: tuple[Device, ...]
+    models: tuple[Model, ...]
+
+    # Tables ask for the same few names on every row.
+    _device = cached_property(lambda self: cache(partial(find_device, self.devices)))
+    _model = cached_property(lambda self: cache(partial(find_model, self.models)))
+
+    def __hash__(self) -> int:
+        return hash((self.devices[-1:], self.models[-1:]))  # it is the key of many caches
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        return Catalog, (self.devices, self.models)  # those caches cannot be pickled
+
+    def device(self, name: object) -> Device | None:
+        """The datasheet of that name, or None."""
+        return self._device(name) if isinstance(name, str) else None
+
+    def model(self, name: object) -> Model | None:
+        """The architecture of that name, or None. A config.json or a GGUF file is read."""
+        if isinstance(name, PathLike) or (isinstance(name, str) and _names_a_file(name)):
+            _, models = entries(Path(name).expanduser())
+            if len(models) != 1:
+                raise InputError(f"{Path(name).name} does not describe one model.")
+            return models[0]
+        return self._model(name) if isinstance(name, str) else None
+
+    def device_names(self, names: "pd.Series") -> "pd.Series":
+        """Each name as the catalog has it, if it does: drivers spell a device in several ways."""
+        listed = names.map(lambda name: getattr(self.device(name), "name", name))
+        return listed.astype("str")
+
+    def known_device(self, name: object) -> Device:
+        """The datasheet of that name. An unknown one is refused."""
+        if device := self.device(name):
+            return device
+        raise _not_listed("device", name, self.devices)
+
+    def known_model(self, name: object) -> Model:
+        """The architecture of that name or file. An unknown one is refused."""
+        if model := self.model(name):
+            return model
+        if str(name).lower().endswith(".gguf"):
+            raise InputError(f"There is no file {Path(str(name)).name}, and no model of that name.")
+        raise _not_listed("model", name, self.models)
+
+
+@cache
+def bundled_catalog() -> Catalog:
+    devices, _ = entries(DATA / "reference" / "devices.csv")
+    _, models = entries(DATA / "reference" / "models.csv")
+    return Catalog(devices, models)
+
+
+def _names_a_file(name: str) -> bool:
+    """Logs name GGUF files on other machines, so one that is not here is looked up by its name."""
+    gguf = name.lower().endswith(".gguf")
+    return name.endswith(".json") or (gguf and Path(name).expanduser().is_file())
+
+
+def _not_listed(what: str, name: object, listed: tuple[Device | Model, ...]) -> InputError:
+    error = unknown(what, name, [each.name for each in listed])
+    return InputError(f"{error} A catalog file adds your own.")

@@ -1,0 +1,82 @@
+"""Number formats, by the names that checkpoints and engines give them."""
+
+import csv
+import math
+import re
+from functools import cache
+from typing import NamedTuple
+
+from tpsbook._errors import unknown
+from tpsbook._paths import DATA
+
+# A number format, as the name of a checkpoint or of a file spells it.
+FORMAT_NAME = (
+    r"(?:[it]?q|i)\d(?:_(?:[0-8klms]|x+[sl]|nl|r\d+|k[slt]+))+|b?fp?(?:16|32)|(?:mx|nv)?fp[48]"
+    r"|w\da\d+(?:-(?:fp|int)8)?|(?:gptq-)?int[48]|awq|gptq|nf4|bnb-4bit"
+)
+
+
+class Format(NamedTuple):
+    """How a checkpoint stores its weights, with the bits of their scales counted in."""
+
+    name: str
+    label: str
+    family: str  # unquantized, gpu, gguf or mlx
+    arithmetic: str  # what its matrix products use where the hardware has it: bf16, fp8, int8, fp4
+    weight_bits: float  # the figure that is usually quoted
+    body_bits: float
+    head_bits: float
+    activation_bits: float
+
+
+def number_format(precision: object) -> Format:
+    """The format of that name or alias. An unknown one is refused.
+
+    >>> number_format("awq_marlin").name
+    'w4a16'
+    """
+    if found := _formats().get(_key(precision)):
+        return found
+    raise unknown("precision", precision, [each.name for each in _formats().values()])
+
+
+def weight_bits(precision: object) -> float:
+    """Bits a weight: the published figure, or the name's, plus half a bit for block scales."""
+    if found := _formats().get(_key(precision)):
+        return found.weight_bits
+    if digits := re.search(r"\d+", format_in(str(precision)) or ""):
+        return int(digits[0]) + 0.5 * (int(digits[0]) < 8)
+    return math.nan
+
+
+def format_in(name: str) -> str | None:
+    """The last number format that a name spells out, in lower case.
+
+    >>> format_in("RedHatAI/Qwen3-8B-quantized.w4a16"), format_in("Qwen3-8B")
+    ('w4a16', None)
+    """
+    return [None, *re.findall(rf"(?<![a-z\d])(?:{FORMAT_NAME})(?![a-z\d])", name.lower())][-1]
+
+
+def _key(name: object) -> str:
+    return re.sub(r"[-_. ]", "", str(name).lower())
+
+
+@cache
+def gguf_types(column: str) -> dict[int, dict[str, str]]:
+    """The rows of the formats by GGUF's number for a `file_type` or a `tensor_type`."""
+    return {int(row[column]): row for row in _rows() if row[column]}
+
+
+def _rows() -> list[dict[str, str]]:
+    return list(csv.DictReader((DATA / "reference/formats.csv").read_text("utf-8").splitlines()))
+
+
+@cache
+def _formats() -> dict[str, Format]:
+    formats: dict[str, Format] = {}
+    for row in _rows():
+        bits = [float(row[field]) for field in Format._fields if field.endswith("_bits")]
+        each = Format(row["precision"], row["label"], row["family"], row["arithmetic"], *bits)
+        formats |= {_key(name): each for name in [each.name, *row["aliases"].split(";")] if name}
+    return formats

@@ -1,0 +1,84 @@
+"""What a row's names stand for: its model's shape and size as stored, and its device."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from tpsbook._core import physics
+from tpsbook._core.catalog import Catalog
+from tpsbook._core.catalog.entries import Device, Model
+from tpsbook._core.catalog.formats import Format, number_format, weight_bits
+from tpsbook._core.columns import Row
+from tpsbook._core.values import stated
+from tpsbook._errors import InputError
+
+SIZES = ["params_b", "active_params_b", "size_gb"]
+# llama-bench's usual lengths, which also stand in for lengths that are not given.
+PROMPT, OUTPUT = 512, 128
+_NAMED_MIXTURE = re.compile(r"(?i)moe|\dx\d+(?:\.\d+)?b|b[-. ]\d+e\b")
+
+
+def described(rows: Sequence[Row], catalog: Catalog) -> list[Row]:
+    """The rows with their `SIZES`, their model as `stored`, their device as `listed`, and `mixture`."""
+
+    @cache
+    def facts(name: str | None, precision: str | None, engine: str | None, *sizes: float) -> Row:
+        model = catalog.model(name) or Model(name or "")
+        file = _file(model, precision := precision or model.precision, engine, *sizes)
+        found = {size: float(getattr(file, size)) for size in SIZES}
+        mixture = found["active_params_b"] < found["params_b"] or bool(
+            _NAMED_MIXTURE.search(name or "")
+        )
+        return found | {"precision": precision, "stored": file, "mixture": mixture}
+
+    return [
+        row
+        | facts(*map(stated(row).get, ["model", "precision", "engine", *SIZES]))
+        | {"listed": catalog.device(row["device"]) or Device("")}
+        for row in rows
+    ]
+
+
+def with_bandwidth(name: object, catalog: Catalog) -> Device:
+    """The device of that name, if it is one that can be estimated."""
+    if not (device := catalog.known_device(name)).bandwidth_gb_per_s:
+        raise InputError(f"The catalog needs the bandwidth_gb_per_s of {name!r}.")
+    return device
+
+
+@cache
+def _format(precision: object) -> Format | None:
+    try:
+        return number_format(precision)
+    except InputError:
+        return None
+
+
+def family(precision: object) -> str:
+    """A format's family, such as gguf or gpu; empty if it is unknown."""
+    return getattr(_format(precision), "family", "")
+
+
+def _file(model: Model, precision: str | None, engine: str | None, *sizes: float | None) -> Model:
+    """The model as stored. What the row states overrules the catalog."""
+    params_b, active_b, size_gb = sizes
+    # llama.cpp's MXFP4 files keep the rest of a mixture in 8 bits, not 16.
+    stored = _format("mxfp4_moe" if precision == "mxfp4" and engine != "vllm" else precision)
+    bits = weight_bits(precision)
+    params_b = params_b or model.params_b or 8 * (size_gb or np.nan) / bits
+    excess_b = params_b - (model.params_b or params_b)
+    if excess_b < -params_b / 4:
+        model = Model(model.name)
+    elif excess_b > 0 and 2e9 * excess_b > physics.parameters(model).head:  # stored twice
+        model = replace(model, tied_embeddings=False)
+    named = re.search(r"(?i)\dB[-._ ]A(\d+(?:\.\d+)?)B", model.name)
+    active_b = active_b or model.active_params_b or (float(named[1]) if named else params_b)
+    model = replace(model, params_b=params_b, active_params_b=min(active_b, params_b))
+    if not size_gb and stored and model.vocabulary:
+        size_gb = physics.weight_bytes(model, stored.name) / 1e9
+    # An unknown format is taken to spread its bytes evenly, as BF16 does.
+    layout = stored.name if stored else "bf16"
+    return replace(model, precision=layout, size_gb=size_gb or params_b * bits / 8)

@@ -1,0 +1,246 @@
+"""Bytes, FLOPs and memory, counted from an architecture and a datasheet.
+
+Units are bytes, FLOPs and seconds. Counts of tokens may be arrays. A figure is NaN where the
+catalog lacks a fact that it needs; an unknown precision is refused.
+"""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tpsbook._core.catalog.entries import Device, Model
+from tpsbook._core.catalog.formats import number_format
+from tpsbook._errors import unknown
+
+Count = Any  # a number, an array or a Series; the result is of the same kind
+
+# llama.cpp's types keep a 16-bit scale for each 32 values, and those ending in 1 an offset too.
+_KV_BITS = {"f32": 32, "fp32": 32, "auto": 16, "bf16": 16, "f16": 16, "fp16": 16, "int8": 8}
+_KV_BITS_BY_BLOCK = {"q8_0": 8.5, "q5_1": 6, "q5_0": 5.5, "q4_1": 5, "q4_0": 4.5, "iq4_nl": 4.5}
+KV_BITS = _KV_BITS | {"fp8": 8, "fp8_e4m3": 8, "fp8_e5m2": 8, "nvfp4": 4.5} | _KV_BITS_BY_BLOCK
+# Checkpoints of mixtures in these formats keep all but the experts at the head's bits.
+_EXPERTS_ONLY = ("fp4", "mxfp4", "mxfp4_moe")
+# Too old for the kernels that unpack FP8 and FP4 weights.
+_BEFORE_MARLIN = ("maxwell", "pascal", "volta")
+_GIB = 2**30
+_SLOWEST_HBM = 890  # GB/s
+
+
+class Parts(NamedTuple):
+    """A model's parameters, or their bytes, by how a step uses them."""
+
+    embedding: float  # looked up, never read whole; 0 if the head serves as the table
+    head: float
+    dense: float  # what every token meets: attention, dense layers and shared experts
+    experts: float  # all of the routed experts
+
+
+def parameters(model: Model) -> Parts:
+    """The count of parameters in each part. Without a vocabulary, all count as the body's."""
+    total = 1e9 * _known(model.params_b)
+    idle = total - 1e9 * _known(model.active_params_b or model.params_b)
+    experts = idle / (1 - _routed_share(model)) if idle > 0 else 0.0
+    head = (model.vocabulary or 0) * (model.hidden or 0)
+    embedding = 0 if model.tied_embeddings else head
+    return Parts(embedding, head, total - embedding - head - experts, experts)
+
+
+def part_bytes(model: Model, precision: str, size_gb: float | None = None) -> Parts:
+    """The bytes of each part, scaled to the file's `size_gb` where that is known."""
+    stored, count = number_format(precision), parameters(model)
+    spared = count.experts > 0 and stored.name in _EXPERTS_ONLY
+    dense_bits = stored.head_bits if spared else stored.body_bits
+    table_bits = stored.head_bits if stored.family == "gpu" else dense_bits
+    as_released = stored.family == "gguf" and model.released_precision == "mxfp4"
+    expert_bits = (number_format("mxfp4") if as_released else stored).body_bits
+    sizes = np.multiply(count, [table_bits, stored.head_bits, dense_bits, expert_bits]) / 8
+    size_gb = size_gb or (model.size_gb if model.precision == stored.name else None)
+    return Parts(*(sizes * (1e9 * size_gb / sizes.sum() if size_gb else 1)).tolist())
+
+
+def weight_bytes(model: Model, precision: str) -> float:
+    """The size of the checkpoint."""
+    return sum(part_bytes(model, precision))
+
+
+def experts_touched(model: Model, tokens: Count) -> Count:
+    """The expected share of the experts that a step's tokens use, if each chooses at random."""
+    return 1 - (1 - _routed_share(model)) ** tokens
+
+
+def read_bytes(
+    model: Model, precision: str, tokens: Count = 1, size_gb: float | None = None
+) -> Count:
+    """The weights that one step reads, over all of a replica's GPUs."""
+    size = part_bytes(model, precision, size_gb)
+    return size.head + size.dense + size.experts * experts_touched(model, tokens)
+
+
+def kv_bits(kv_precision: object = None) -> float:
+    """Bits for each cached number: 16 unless stated."""
+    name = kv_precision.strip().lower() if isinstance(kv_precision, str) else ""
+    if name and name not in KV_BITS:
+        raise unknown("kv_precision", kv_precision, KV_BITS)
+    return KV_BITS[name or "auto"]
+
+
+def kv_bytes_per_token(model: Model, kv_precision: object = None, gpus: Count = 1) -> Count:
+    """What one more token adds to the cache, short windows aside, over all the GPUs."""
+    return _known(model.kv_bytes_per_token) * kv_bits(kv_precision) / 16 * kv_copies(model, gpus)
+
+
+def kv_bytes(model: Model, context: Count, kv_precision: object = None, gpus: Count = 1) -> Count:
+    """What one sequence holds, and so what its next token reads, over all the GPUs."""
+    kept, windowed = model.cached_values or (np.nan, np.nan)
+    values = kept * context + windowed * np.minimum(context, model.sliding_window or np.inf)
+    state = 4 * (model.state_values or 0)  # a recurrent state is kept in 32 bits
+    return values * kv_bits(kv_precision) / 8 * kv_copies(model, gpus) + state
+
+
+def kv_copies(model: Model, gpus: Count) -> Count:
+    """Tensor parallelism splits the cache by head, so GPUs beyond the heads hold copies."""
+    # A latent cache has one head. An entry may show it only by a small cache for ungrouped heads.
+    ungrouped = model.kv_heads == model.heads and not (model.sliding_layers or model.linear_layers)
+    latent = model.latent or (model.kv_values_per_token and ungrouped)
+    return np.maximum(1, gpus / (1 if latent else model.kv_heads or np.inf))
+
+
+def body_flops(model: Model) -> float:
+    """A token's forward pass through the layers' weights: two FLOPs for each that it meets."""
+    count = parameters(model)
+    return 2 * (count.dense + count.experts * _routed_share(model))
+
+
+def head_flops(model: Model) -> float:
+    """One token's logits. A prompt needs them once, and training for every token."""
+    return 2 * parameters(model).head
+
+
+def prompt_attention_flops(model: Model, tokens: Count, depth: Count = 0) -> Count:
+    """The causal attention of a whole prompt that follows `depth` cached tokens."""
+    full, sliding, window = _attending(model)
+
+    def pairs(length: Count) -> Count:
+        near = np.minimum(length, window)
+        return full * length**2 / 2 + sliding * near * (length - near / 2)
+
+    return _pair_flops(model) * (pairs(depth + tokens) - pairs(depth))
+
+
+def all_gather_bytes(size: Count, gpus: Count) -> Count:
+    """What each GPU sends in a ring to gather, or to reduce and scatter, `size` bytes in all."""
+    return size * (gpus - 1) / gpus
+
+
+def all_reduce_bytes(size: Count, gpus: Count) -> Count:
+    """What each GPU sends in a ring to sum `size` bytes: a scatter and then a gather."""
+    return 2 * all_gather_bytes(size, gpus)
+
+
+def tensor_parallel_bytes(model: Model, tokens: Count, gpus: Count) -> Count:
+    """What each GPU sends in a forward step: two sums of the 16-bit hidden state a layer."""
+    return 2 * _known(model.layers) * all_reduce_bytes(2 * _known(model.hidden) * tokens, gpus)
+
+
+def support(device: Device, precision: str) -> str:
+    """How a device runs a format: "native", "weight-only" (with 16-bit arithmetic) or "no"."""
+    stored = number_format(precision)
+    if stored.family == "unquantized":
+        return "native"
+    if stored.family == "mlx" and device.vendor not in ("apple", None):
+        return "no"
+    if stored.family == "gpu" and device.vendor in ("apple", "raspberry-pi"):
+        return "no"
+    if stored.arithmetic == "bf16":
+        return "weight-only"
+    if (stored.arithmetic, device.family) == ("int8", "blackwell"):  # vLLM has no such kernels
+        return "no"
+    if _low_precision_tflops(device, stored.arithmetic):
+        return "native"
+    return "no" if device.family in _BEFORE_MARLIN else "weight-only"
+
+
+def peak_flops(device: Device, precision: str = "bf16") -> float:
+    """The dense FLOP/s of one device at the arithmetic that it would use for the format."""
+    low = _low_precision_tflops(device, number_format(precision).arithmetic)
+    return 1e12 * _known(low or device.bf16_tflops)
+
+
+def memory_bytes(device: Device) -> float:
+    """The memory that a program is shown: a driver keeps 1%, and ECC a 16th of a server's GDDR."""
+    quoted = _GIB * _known(device.memory_gb)
+    if device.kind == "edge":
+        return quoted
+    if device.usable_memory_gb:
+        return 1e9 * device.usable_memory_gb
+    gddr = device.kind == "datacentre" and (device.bandwidth_gb_per_s or np.inf) < _SLOWEST_HBM
+    return 0.99 * quoted * (15 / 16 if gddr and device.vendor == "nvidia" else 1)
+
+
+def usable_bytes(device: Device) -> float:
+    """What one device has for weights, cache and buffers, with its platform's default settings."""
+    memory = memory_bytes(device)
+    if device.usable_memory_gb:
+        return 1e9 * device.usable_memory_gb
+    if device.vendor == "apple":  # Metal's recommendedMaxWorkingSetSize
+        return memory * (2 / 3 if memory <= 32 * _GIB else 3 / 4)
+    if device.kind != "edge" or device.vendor == "raspberry-pi":
+        return memory - 0.5e9  # the runtime's context, or a system without a desktop
+    if device.vendor in ("amd", "intel"):  # the most that firmware gives to integrated graphics
+        return memory * 3 / 4
+    return max(0.93 * memory - 2.8e9, memory / 2)  # users of an 8 GB Jetson report 5.2 GB
+
+
+def with_typical_shape(model: Model) -> Model:
+    """The model with what it lacks filled in from its count of parameters.
+
+    A typical transformer has 12 x layers x hidden^2 parameters, hidden = 128 x layers, 8 KV heads
+    of 128 and a vocabulary of 64,000, which takes at most a sixth of it.
+    """
+    if not model.params_b:
+        return model
+    active = 1e9 * (model.active_params_b or model.params_b)
+    depth = (np.sqrt(1e9 * model.params_b * active) / 12 / 128**2) ** (1 / 3)
+    hidden, head_dim = model.hidden or round(128 * depth), model.head_dim or 128
+    heads = model.heads or max(1, round(hidden / head_dim))
+    return replace(
+        model,
+        layers=model.layers or max(1, round(depth)),
+        hidden=hidden,
+        heads=heads,
+        kv_heads=model.kv_heads or min(8, heads),
+        head_dim=head_dim,
+        vocabulary=model.vocabulary or min(64_000, round(active / 6 / hidden)),
+    )
+
+
+def _routed_share(model: Model) -> float:
+    """The share of the routed experts that a token uses. If unstated, all but the tables route."""
+    if model.experts and model.active_experts and model.active_experts < model.experts:
+        return model.active_experts / model.experts
+    if not (model.params_b and model.active_params_b):
+        return 1.0
+    tables = (
+        (model.vocabulary or 0) * (model.hidden or 0) * (1 if model.tied_embeddings else 2) / 1e9
+    )
+    return max(model.active_params_b - tables, 0) / (model.params_b - tables)
+
+
+def _attending(model: Model) -> tuple[float, float, float]:
+    sliding = model.sliding_layers or 0
+    full = _known(model.layers) - sliding - (model.linear_layers or 0)
+    return full, sliding, model.sliding_window or np.inf
+
+
+def _pair_flops(model: Model) -> float:
+    return 4 * _known(model.heads) * _known(model.head_dim)
+
+
+def _low_precision_tflops(device: Device, arithmetic: str) -> float | None:
+    rates = {"fp8": device.fp8_tflops, "int8": device.int8_tops, "fp4": device.fp4_tflops}
+    return rates.get(arithmetic)
+
+
+def _known(fact: float | None) -> float:
+    return np.nan if fact is None else fact

@@ -1,0 +1,138 @@
+"""Every format that a device can run for one model, with its memory and its speed."""
+
+from dataclasses import dataclass
+from math import inf, nan
+
+from tpsbook._core import physics
+from tpsbook._core.catalog import Catalog
+from tpsbook._core.catalog.entries import Device, Model
+from tpsbook._core.columns import Row
+from tpsbook._core.edge.files import described
+from tpsbook._core.edge.installation import Installation
+from tpsbook._core.edge.work import work
+from tpsbook._core.quantization.quality import COST_COLUMNS, cost
+from tpsbook._core.serving.installation import caveats_at, install
+from tpsbook._stats import ENDS
+
+BUSY_USERS = 64  # chosen: the heavy load, and the most users whose cache one replica must hold
+# Chosen: the least cache worth starting with, for one conversation, and for a few or a long one.
+LEAST_TOKENS, AMPLE_TOKENS = 4096, 16_384
+_GGUF = ["f16", "q8_0", "q6_k", "q5_k_m", "q4_k_m", "q4_0", "iq4_xs", "q3_k_m", "q2_k"]
+_NARROWER = {"bf16": ["fp8", "w8a8-int8", "w4a16"], "fp8": ["w4a16"]}
+_SPEEDS = [f"{name}_tokens_per_s{end}" for name in ("output", "light", "heavy") for end in ENDS]
+_FIGURES = ["size_gb", "size_ratio", "gpus", "gpus_saved", "kv_tokens", "concurrency", *_SPEEDS]
+_FIGURES += ["speedup", "light_speedup", "heavy_speedup", "prefill_tokens_per_s"]
+# A row before anything is known of it.
+BLANK: Row = dict.fromkeys(["model", "hardware", "engine", "precision", "support"])
+BLANK |= (
+    {"fits_in_memory": False} | dict.fromkeys(_FIGURES, nan) | {"extrapolated": False, "caveat": ""}
+)
+BLANK |= dict.fromkeys(COST_COLUMNS[:3], nan) | dict.fromkeys(COST_COLUMNS[3:])
+
+
+@dataclass(frozen=True)
+class Case:
+    """A model, as it was `named`, on a device under a load."""
+
+    named: str
+    model: Model
+    device: Device
+    users: int
+    input_tokens: float
+    output_tokens: float
+    small_cache: bool
+    catalog: Catalog
+
+    def options(self) -> list[Row]:
+        """A row for each format, the widest of each engine first. Without the facts there are none."""
+        model, device = self.model, self.device
+        if not (model.cached_values and device.bandwidth_gb_per_s and device.memory_gb):
+            return []
+        # vLLM has kernels for narrow formats only on the GPUs that can at least read FP8.
+        recent = bool(device.bf16_tflops) and physics.support(device, "fp8") != "no"
+        if recent and device.kind in ("datacentre", None):
+            return self._compared(self._with_vllm(AMPLE_TOKENS))
+        both = recent and (device.kind, device.vendor) == ("desktop", "nvidia")
+        served = self._compared(self._with_vllm(LEAST_TOKENS)) if both else []
+        return served + self._compared(self._with_llama_cpp())
+
+    def _compared(self, found: list[Row]) -> list[Row]:
+        rows = [
+            BLANK | {"model": self.model.name, "hardware": self.device.name} | row for row in found
+        ]
+        widest = rows[0]
+        for row in rows:
+            row["size_ratio"] = row["size_gb"] / widest["size_gb"]
+            row["gpus_saved"] = widest["gpus"] - row["gpus"] if row["engine"] == "vLLM" else nan
+            row["speedup"] = each_gpu(row) / each_gpu(widest)
+            for load in ("light", "heavy"):
+                speed = f"{load}_tokens_per_s"
+                row[f"{load}_speedup"] = row[speed] / widest[speed]
+            row |= {} if row is widest else cost(self.model, row["precision"])
+        return rows
+
+    def _with_vllm(self, least_tokens: int) -> list[Row]:
+        released = self.model.released_precision or "bf16"
+        fp4 = ["mxfp4" if self.device.vendor == "amd" else "nvfp4"] * (released in _NARROWER)
+        room = min(self.users, BUSY_USERS) * (self.input_tokens + self.output_tokens)
+        return [
+            {"engine": "vLLM", "precision": precision, "support": support}
+            | {"size_gb": physics.weight_bytes(self.model, precision) / 1e9}
+            | self._on_fewest_gpus(precision, max(room, least_tokens))
+            for precision in [released, *_NARROWER.get(released, []), *fp4]
+            if (support := physics.support(self.device, precision)) != "no"
+        ]
+
+    def _on_fewest_gpus(self, precision: str, room: float) -> Row:
+        lengths = {"input_tokens": self.input_tokens, "output_tokens": self.output_tokens}
+        config = lengths | {"model": self.named, "gpu": self.device.name, "precision": precision}
+        config["kv_precision"] = "fp8" if self.small_cache else "bf16"
+        for gpus in (count for count in (1, 2, 4, 8) if (self.model.heads or 8) % count == 0):
+            replica = install(config | {"gpus": gpus}, self.catalog)
+            if replica.kv_capacity_tokens >= room:
+                at = {n: replica.at(**lengths, concurrency=n) for n in {1, self.users, BUSY_USERS}}
+                row = {"gpus": gpus, "fits_in_memory": gpus == 1, "concurrency": self.users}
+                for end, opposite in ENDS.items():
+                    row[f"output_tokens_per_s{end}"] = at[self.users][f"output_tokens_per_s{end}"]
+                    row[f"light_tokens_per_s{end}"] = 1000 / at[1][f"tpot_mean_ms{opposite}"]
+                    row[f"heavy_tokens_per_s{end}"] = (
+                        at[BUSY_USERS][f"output_tokens_per_s{end}"] / gpus
+                    )
+                row["kv_tokens"] = replica.kv_capacity_tokens
+                return row | caveats_at(
+                    replica, replica.load(lengths | {"concurrency": self.users})
+                )
+        return {}
+
+    def _with_llama_cpp(self) -> list[Row]:
+        """For one user, whatever the load: that is all that the edge estimate knows."""
+        formats = ["mxfp4_moe"] if self.model.released_precision == "mxfp4" else _GGUF
+        cache, used = "q8_0" if self.small_cache else "f16", self.input_tokens + self.output_tokens
+        config = {"model": self.named, "device": self.device.name, "kv_precision": cache}
+        config |= {"prompt_tokens": self.input_tokens, "output_tokens": self.output_tokens}
+        files = described([config | {"precision": each} for each in formats], self.catalog)
+        rows = []
+        for file, found in zip(files, Installation().predict(work(files)).rows(), strict=True):
+            spare_bytes = 1e9 * (found["usable_gb"] - found["memory_gb"])
+            tokens = used + spare_bytes / physics.kv_bytes_per_token(self.model, cache)
+            row = {"engine": "llama.cpp"} | {name: file[name] for name in ("precision", "size_gb")}
+            if tokens >= max(used, min(LEAST_TOKENS, self.model.context_window or inf)):
+                row |= {
+                    "gpus": 1,
+                    "fits_in_memory": True,
+                    "concurrency": 1,
+                    "kv_tokens": int(tokens),
+                }
+                row |= {
+                    name: found[name] for name in ("prefill_tokens_per_s", "extrapolated", "caveat")
+                }
+                for end in ENDS:
+                    speed = found[f"answer_tokens_per_s{end}"]
+                    row[f"light_tokens_per_s{end}"] = row[f"output_tokens_per_s{end}"] = speed
+            rows.append(row)
+        return rows
+
+
+def each_gpu(row: Row) -> float:
+    """What each GPU makes at the load that was asked about."""
+    return row["output_tokens_per_s"] / row["gpus"]

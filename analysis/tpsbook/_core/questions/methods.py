@@ -1,0 +1,168 @@
+"""Will this fine-tuning job fit, by which method, and how long will it take?"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tpsbook import fmt
+from tpsbook._core.answer import Answer, caveats, distinct, first, interval
+from tpsbook._core.catalog import Catalog
+from tpsbook._core.catalog.entries import Model
+from tpsbook._core.columns import Columns, Row
+from tpsbook._core.parameters import Asked
+from tpsbook._core.prices import Prices
+from tpsbook._core.tuning import search
+from tpsbook._core.tuning.costs import Goal
+from tpsbook._core.tuning.installation import Installation
+from tpsbook._core.tuning.settings import METHOD_NAMES, MODELLED, estimable
+
+_METHODS = ["lora", "qlora", "full-bf16", "full"]
+_JOB = ["model", "method", "gpu", "gpus", "seq_len", "global_batch", *MODELLED]
+
+
+@dataclass(frozen=True)
+class Question:
+    """The `setups` to choose among, by method, GPU and count. `job` is the plainest of them."""
+
+    model: Model
+    job: Row
+    methods: list[str]
+    setups: list[list[Row]]
+    goal: Goal
+    prices: Prices
+    catalog: Catalog
+    installation: Installation
+
+    @classmethod
+    def of(
+        cls, asked: Asked, catalog: Catalog, installation: Installation | None = None
+    ) -> "Question":
+        """The `installation` that a reader's runs describe is worked out outside."""
+        model, methods = asked.model or "Llama-3.1-8B", asked.method or _METHODS
+        kinds = [catalog.known_device(name).name for name in asked.gpu or ["H100"]]
+        counts = asked.gpus or ([1, 2, 4, 8] if asked.deadline_hours else [1])
+        settings = {name: getattr(asked, name) for name in (*MODELLED, "global_batch")}
+        choices = {
+            "model": [model],
+            "seq_len": [asked.seq_len or 2048],
+            "method": methods,
+            "gpu": kinds,
+        }
+        setups = search.setups(choices, counts, asked.max_global_batch, settings, catalog)
+        for group in setups:
+            estimable(group[0], catalog)
+        return cls(
+            model=catalog.known_model(model),
+            job=setups[0][0],
+            methods=methods,
+            setups=setups,
+            goal=Goal(asked.dataset_tokens, asked.deadline_hours, asked.budget_usd),
+            prices=Prices.of(kinds, catalog, asked.prices, asked.usd_per_gpu_hour),
+            catalog=catalog,
+            installation=installation or Installation(),
+        )
+
+    @cached_property
+    def plan(self) -> list[Row]:
+        """The best setup for each method, GPU and count, the best first."""
+        return self._ranked(search.fastest(self.setups, self.installation, self.catalog))
+
+    @cached_property
+    def remedies(self) -> list[Row]:
+        """For each method that fits nowhere, the three smallest changes that would make room."""
+        fitting, rows = {row["method"] for row in self.plan if row["fits_in_memory"]}, []
+        for row in self.plan:
+            if row["method"] not in fitting:
+                fitting.add(row["method"])
+                job = {name: row.get(name) for name in _JOB} | {"model": self.job["model"]}
+                found = search.remedies(job, self.installation, self.catalog)[:3]
+                rows += [each | {"asked": row["method"]} for each in found]
+        return self._ranked(rows, keep_order=True)
+
+    def answer(self) -> Answer:
+        top = self.plan[0]
+        if not top["fits_in_memory"]:
+            return Answer.of([self._no_room(top)], None, self.plan)
+        need, usable = distinct(top["peak_memory_gb"], top["usable_memory_gb"])
+        software = f"on {top['software']} software"
+        whose = (
+            "an installation as fast as yours"
+            if self.installation.correction
+            else "a typical installation"
+        )
+        paragraphs = [
+            choice(top, self.goal, self.prices),
+            [f"It needs {need} GB of each GPU's usable {usable}.", self._other_methods(top)],
+            [f"This is an estimate for {whose}, {software}."],
+        ]
+        doubts = [at_risk(top), caveats(top)]
+        return Answer.of(paragraphs, top if top["feasible"] else None, self.plan, doubts)
+
+    def _ranked(self, rows: list[Row], keep_order: bool = False) -> list[Row]:
+        if not rows:
+            return []
+        price = np.array([self.prices.known.get(row["gpu"], np.nan) for row in rows])
+        costs, order = self.goal.ranking(Columns.from_rows(rows), price)
+        named = Columns(costs).assign(model=self.model.name).rows()
+        return [rows[i] | named[i] for i in (range(len(rows)) if keep_order else order)]
+
+    def _other_methods(self, top: Row) -> str:
+        here = [row for row in self.plan if (row["gpu"], row["gpus"]) == (top["gpu"], top["gpus"])]
+        fitting = [METHOD_NAMES[row["method"].lower()] for row in here[1:] if row["fits_in_memory"]]
+        room = f"The same machine has room for {fmt.join(fitting)}"
+        return f"{room}; methods differ in what they learn." if fitting else ""
+
+    def _no_room(self, top: Row) -> list[str]:
+        need, usable = distinct(top["peak_memory_gb"], top["usable_memory_gb"])
+        lack = (
+            f"{self.model.name} does not fit {top['gpus']} × {top['gpu']} at "
+            f"{top['seq_len']:,} tokens a sample: {METHOD_NAMES[top['method'].lower()]} needs "
+            f"{need} GB of each GPU's usable {usable}, by estimate."
+        )
+        if not (fix := first(self.remedies)) or fix["asked"] != top["method"]:
+            return [
+                lack,
+                "Nor would 64 times the GPUs make room. Choose a larger GPU or a smaller model.",
+            ]
+        return [
+            lack,
+            f"The smallest change that fits is {fix['change']}.",
+            f"With checkpointing {'on' if fix['gradient_checkpointing'] else 'off'}, "
+            f"{fmt.compact(self.goal.dataset_tokens)} tokens then take "
+            f"{fmt.count(fix['hours'], 'hour')} {interval(fix, 'hours')}.",
+        ]
+
+
+def choice(top: Row, goal: Goal, prices: Prices) -> list[str]:
+    """The first row of a plan in words: the job, the machine, the time and the bill."""
+    job = (
+        f"To tune {top['model']} on {fmt.compact(goal.dataset_tokens)} tokens, at "
+        f"{top['seq_len']:,.0f} a sample"
+    )
+    limits = [fmt.count(goal.deadline_hours, "hour")] if goal.deadline_hours else []
+    limits += [fmt.usd(goal.budget_usd)] if goal.budget_usd else []
+    within = f" within {fmt.join(limits)}" if limits else ""
+    lead = f"{job}, the {'fastest' if goal.wants_speed else 'cheapest'} choice{within} is"
+    if not top["feasible"]:
+        lead = f"{job}, nothing finishes{within}. The nearest miss is"
+    setup = [f"a global batch of {top['global_batch']:,.0f}"]
+    if "gradient_checkpointing" in top:
+        setup.append(f"checkpointing {'on' if top['gradient_checkpointing'] else 'off'}")
+    setup += [str(top[name]).upper() for name in ["sharding"] if top.get(name)]
+    setup += [top[name] for name in ["own_settings"] if isinstance(top.get(name), str)]
+    bill = fmt.count(top["gpu_hours"], "GPU-hour")
+    if top["gpu"] in prices.known:
+        bill = f"{fmt.usd(top['usd'])}, {prices.in_words(top['gpu'])}"
+    by_hours = prices.unpriced and len(prices.unpriced) + len(prices.known) > 1
+    return [
+        f"{lead} {METHOD_NAMES.get(top['method'].lower(), top['method'])} on "
+        f"{top['gpus']:,.0f} × {top['gpu']}, with {fmt.join(setup)}.",
+        f"It takes {fmt.count(top['hours'], 'hour')} {interval(top, 'hours')} and costs {bill}.",
+        f"With no price for {fmt.join(prices.unpriced)}, cost is in GPU-hours." if by_hours else "",
+    ]
+
+
+def at_risk(top: Row) -> str:
+    risky = top["feasible"] and not top["assured"]
+    return "At the slow end of its interval, it would miss your limits." if risky else ""

@@ -1,0 +1,1 @@
+"""A replica of a served model: its schedule, its latencies and its capacity."""

@@ -1,0 +1,143 @@
+"""A typical engine's costs: amounts from the physics, each times a factor pooled over all runs."""
+
+from dataclasses import replace
+from functools import cache, lru_cache
+
+import numpy as np
+
+from tpsbook._core import physics
+from tpsbook._core.catalog.formats import number_format
+from tpsbook._core.columns import Columns
+from tpsbook._core.effects import Design, Effect, Timing, stored, summed
+from tpsbook._core.serving.scheduler import Costs, Engine
+from tpsbook._core.serving.setup import Setup
+from tpsbook._stats import significant
+
+# Each part of the time: its factor before any run is seen, the doubt about that in logs, and the
+# kinds that it belongs to. An engine, a family of GPUs or a format changes a whole kind alike.
+PARTS = {
+    # Time taken, over the datasheet's time
+    "weights": (1.1, 0.05, "weights"),
+    "experts": (1.2, 0.5, "weights experts"),  # of those that random routing would wake
+    "cache": (1.25, 0.5, "cache"),
+    "arithmetic": (1.6, 0.5, "arithmetic"),
+    "expert_arithmetic": (2.5, 0.5, "arithmetic experts"),
+    "attention": (2.0, 0.5, "arithmetic"),
+    "link": (1.5, 0.5, "arithmetic"),
+    # Passes over a token's hidden state in each layer
+    "activations": (10.0, 0.5, "arithmetic"),
+    # Milliseconds
+    "gigabyte_ms": (0.04, 0.5, "weights"),  # on any memory, so the faster is the harder to fill
+    "step_ms": (0.5, 0.5, "launches"),
+    "layer_ms": (0.03, 0.5, "launches"),
+    "routing_ms": (0.03, 0.5, "launches experts"),  # more for a layer of a mixture
+    "all_reduce_ms": (0.01, 0.5, "launches"),  # a layer, for each doubling of GPUs
+    "slow_all_reduce_ms": (0.04, 0.5, "launches"),  # the same over PCIe or a network
+    "sequence_ms": (0.005, 0.5, "launches"),  # to sample and stream a token
+    "prompt_layer_ms": (0.1, 0.5, "prompts"),  # more in a step that holds a prompt
+    "request_ms": (15.0, 0.5, "prompts"),
+    "tokenize_ms": (0.002, 0.5, "prompts"),
+    "cold_start_ms": (100.0, 0.5, "prompts"),
+}
+PRIORS = np.array([prior for prior, _, _ in PARTS.values()])
+# How far, in logs, one group's factor on a kind of part is expected to lie from 1.
+_SPREADS = {
+    "engine": {"cache": 0.1, "arithmetic": 0.1, "launches": 0.1, "prompts": 0.1, "experts": 0.1},
+    "family": {"weights": 0.07, "arithmetic": 0.15, "launches": 0.07, "experts": 0.1},
+    "arithmetic": {"weights": 0.08, "arithmetic": 0.08, "experts": 0.1},
+    "publisher": {
+        "weights": 0.07,
+        "cache": 0.07,
+        "arithmetic": 0.07,
+        "launches": 0.15,
+        "prompts": 0.3,
+    },
+    "age": {"weights": 0.3, "cache": 0.3, "arithmetic": 0.3, "launches": 0.8},
+}
+_GPUS_IN_A_NODE = 8
+_NETWORK_GB_PER_S = 100  # both ways, with a 400 Gbit/s adapter for each GPU
+_PCIE_GB_PER_S = 64  # generation 4, for a datasheet that states no link
+
+
+def traits(setup: Setup) -> dict[str, str]:
+    """The groups whose factors apply to a replica."""
+    device, arithmetic = setup.device, number_format(setup.precision).arithmetic
+    # Cards with graphics memory behave alike across generations, and few were measured.
+    card = device.hbm is False or (device.bandwidth_gb_per_s or 0) < 1500
+    family = "AMD" if device.vendor == "amd" else "GDDR cards" if card else str(device.family)
+    native = physics.support(device, setup.precision) == "native"
+    arithmetic = arithmetic if native else "weight-only"
+    return {"engine": str(setup.engine), "family": family, "arithmetic": arithmetic}
+
+
+@lru_cache(maxsize=4096)
+def amounts(setup: Setup, prompt: float, answer: float) -> tuple[Engine, np.ndarray]:
+    """The scheduler, and what a factor of 1 for each of `PARTS` (rows) adds to each cost."""
+    model, device, gpus = setup.model, setup.device, setup.gpus
+    sheet, layers = setup.datasheet(prompt, answer), model.layers or 0
+    sizes, first = physics.part_bytes(model, setup.precision), physics.experts_touched(model, 1)
+    experts_ms = sizes.experts / sheet.bytes_per_ms
+    networked = gpus > (device.node_gpus or _GPUS_IN_A_NODE)
+    slow_link = networked or (device.link or "PCIe") == "PCIe"
+    link = _NETWORK_GB_PER_S if networked else device.link_gb_per_s or _PCIE_GB_PER_S
+    state_ms = 2 * layers * (model.hidden or 0) * gpus / sheet.bytes_per_ms  # on every GPU
+    parts = {
+        "weights": Costs(sheet.step_ms - first * experts_ms),
+        "experts": Costs(first * experts_ms, (1 - first) * experts_ms),
+        "cache": Costs(0, context_token_ms=sheet.context_token_ms),
+        "arithmetic": Costs(0, token_ms=sheet.token_ms - sheet.expert_token_ms),
+        "expert_arithmetic": Costs(0, token_ms=sheet.expert_token_ms),
+        "attention": Costs(0, attention_pair_ms=sheet.attention_pair_ms),
+        "activations": Costs(0, transfer_ms=state_ms),
+        "link": Costs(0, transfer_ms=physics.tensor_parallel_bytes(model, 1, gpus) / (5e5 * link)),
+        "gigabyte_ms": Costs((sizes.head + sizes.dense) / gpus / 1e9),
+        "step_ms": Costs(1),
+        "layer_ms": Costs(layers),
+        "routing_ms": Costs(layers * bool(sheet.mixture)),
+        "all_reduce_ms": Costs(layers * np.log2(gpus) * (not slow_link)),
+        "slow_all_reduce_ms": Costs(layers * np.log2(gpus) * slow_link),
+        "sequence_ms": Costs(0, sequence_ms=1),
+        "prompt_layer_ms": Costs(0, prefill_step_ms=layers),
+        "request_ms": Costs(0, request_ms=1),
+        "tokenize_ms": Costs(0, tokenize_ms=1),
+        "cold_start_ms": Costs(0, cold_start_ms=1),
+    }
+    room = setup.kv_capacity_tokens or np.nan_to_num(sheet.kv_capacity_tokens)
+    engine = replace(
+        setup.scheduler(),
+        kv_capacity_tokens=max(1, int(room)),
+        ridge_tokens=0.75 * sheet.step_ms / sheet.token_ms,  # arithmetic is further from its peak
+        expert_tokens=-1 / np.log1p(-first) if sheet.mixture else 1,
+    )
+    return engine, np.array([parts[name] for name in PARTS])
+
+
+def priced(setup: Setup, prompt: float, answer: float, factors: np.ndarray) -> Engine:
+    """The replica's engine at those factors. A cache of 1 token means that nothing fits."""
+    engine, parts = amounts(setup, prompt, answer)
+    return replace(engine, costs=Costs(*significant(factors @ parts).tolist()))
+
+
+def design(rows: Columns, timing: Timing) -> Design:
+    """A factor for each part, and for each kind of part in each of a row's groups.
+
+    Each publisher has factors of its own, which take up its tuning, and so have the engines of
+    2024. A typical installation has neither: it is the middle of the publishers, and recent.
+    """
+    effects = [Effect(part, doubt, part) for part, (_, doubt, _) in PARTS.items()]
+    for by, kinds in _SPREADS.items():
+        for kind, spread in kinds.items():
+            parts = " ".join(part for part in PARTS if kind in PARTS[part][2].split())
+            effects.append(Effect(f"{by} {kind}", spread * (rows[by] != ""), parts, by))
+    return Design(rows, list(PARTS), effects, timing)
+
+
+def pooled_factors(setup: Setup) -> np.ndarray:
+    """The factor for each of `PARTS` in a typical installation. An unseen group has no effect."""
+    return _factors(**traits(setup))
+
+
+@cache
+def _factors(**groups: str) -> np.ndarray:
+    row = Columns.from_rows([groups | {"publisher": "", "age": ""}])
+    return PRIORS * np.exp(stored("serving")[0].log_factors(design(row, summed(PRIORS, 0))))[0]

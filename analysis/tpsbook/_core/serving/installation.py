@@ -1,0 +1,218 @@
+"""The predictor of serving: simulate one replica, correct it by the evidence, and bound it."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from tpsbook._core.catalog import Catalog
+from tpsbook._core.columns import Columns, Row
+from tpsbook._core.likeness import any_of, in_words
+from tpsbook._core.serving.costs import traits
+from tpsbook._core.serving.evidence import Evidence
+from tpsbook._core.serving.scheduler import Engine, Load, Requests, Trace
+from tpsbook._core.serving.setup import LIMITS, Setup, estimable
+from tpsbook._core.serving.simulator import METRICS, PREDICTED, TPOT, as_row, simulated, slowed
+from tpsbook._core.serving.traffic import LENGTHS, load_of, replayed
+from tpsbook._core.values import stated
+from tpsbook._stats import Z
+
+SYSTEM = ["model", "precision", "engine", "gpu", "gpus"]
+_USUAL_TOKENS = 1024.0
+_PROBED_SHARE = 0.5  # of an open loop's requests, for the simulation at the end of its interval
+# The metrics that follow an engine's speed, closest first. In an open loop, throughput does not.
+_SPEEDS = ["tpot_mean_ms", "tpot_p50_ms", "output_tokens_per_s", "tpot_p95_ms", "tpot_p99_ms"]
+_SPEEDS += ["itl_mean_ms", "e2e_mean_ms", "e2e_p50_ms", "itl_p50_ms", "e2e_p95_ms", "e2e_p99_ms"]
+
+
+class Installation:
+    """One replica of a model on some GPUs, to be asked about many loads. `typical` makes one.
+
+    `engine` is the simulator's `Engine` for it, or None if the weights do not fit. `slow` and
+    `fast` lie at the ends of the 90% interval of its speed.
+    """
+
+    def __init__(self, setup: Setup, config: Mapping[Any, Any], evidence: Evidence | None) -> None:
+        self.setup, self._evidence = setup, evidence or Evidence()
+        prompt, answer = (float(config.get(name, _USUAL_TOKENS)) for name in LENGTHS)
+        self._load = Load(prompt, answer, 1)
+        self._usual = self._evidence.engine(setup, prompt, answer)
+        room = self._usual.kv_capacity_tokens
+        self.kv_capacity_tokens = room if room > 1 else 0
+
+    engine = cached_property(lambda self: self._at_speed(None))
+    fast = cached_property(lambda self: self._at_speed(0))
+    slow = cached_property(lambda self: self._at_speed(1))
+
+    def load(self, config: Mapping[Any, Any]) -> Load:
+        """The load that a row describes."""
+        first = load_of(config, 0, self._evidence.requests_per_user)
+        return load_of(config, self._gap_ms(first)) if first.request_rate < np.inf else first
+
+    def at(self, **config: float) -> dict[str, Any]:
+        """One row of `estimate`, less `extrapolated`, for lengths and a load given by column."""
+        endless = not stated(config).keys() & {"requests", "concurrency"}
+        return self.estimate(self.load(config), settled=endless)
+
+    def estimate(self, load: Load, *, settled: bool = False, quick: bool = False) -> dict[str, Any]:
+        """As `at`, for a `Load`.
+
+        A benchmark's throughput counts the wait for its last answers. That of a `settled` open
+        loop is what arrivals with no end would get: their own rate, unless a queue grows. A `quick`
+        interval leaves out how an open loop magnifies an error, which takes a second simulation.
+        """
+        return self._row(load, None, load.input_tokens + load.output_tokens, settled, quick)
+
+    def replay(self, trace: Any, *, quick: bool = False) -> dict[str, Any]:
+        """One row of `serving.replay`, less `extrapolated`."""
+        load, requests = replayed(trace)
+        return self._row(
+            load, requests, np.add(requests.prompts, requests.answers).max(), False, quick
+        )
+
+    def place(self, load: Load, gap_ms: float | None = None) -> dict[str, Any]:
+        """What decides how much one run says about another. The gap is that between tokens."""
+        setup, in_flight = self.setup, max(1, load.in_flight(gap_ms or self._gap_ms(load)))
+        return {
+            "engine": setup.engine,
+            "model": setup.model.name,
+            "params_b": setup.model.params_b or np.nan,
+            "gpu": setup.device.name,
+            "gpus": setup.gpus,
+            "precision": setup.precision,
+            "input_tokens": load.input_tokens,
+            "output_tokens": load.output_tokens,
+            "concurrency": in_flight,
+            "closed": load.request_rate == np.inf or in_flight >= load.concurrency,
+        }
+
+    def errors(self, load: Load, log_times: np.ndarray) -> np.ndarray:
+        """A run's log times less those of the typical engine, and last how much slower it is.
+
+        An open loop magnifies a difference in speed, as slower steps gather larger batches. Its
+        errors are given as a closed loop would show them.
+        """
+        closed = load.request_rate == np.inf
+        speeds = [METRICS.index(name) for name in _SPEEDS if closed or name != METRICS[0]]
+
+        def at(slowness: float) -> np.ndarray:
+            errors = log_times - self._simulated(slowed(self._usual, np.exp(slowness)), load)[0]
+            return np.append(errors, next(iter(errors[speeds][~np.isnan(errors[speeds])]), np.nan))
+
+        errors = at(0)
+        if closed or not abs(seen := errors[-1]) > 0.01:
+            return errors
+        slowness = seen * np.clip(seen / 2 / (seen - at(seen / 2)[-1]), 0.2, 1)  # by the secant
+        return np.append(at(slowness)[:-1], 0) + slowness
+
+    def _gap_ms(self, load: Load) -> float:
+        """Roughly the time between tokens in an open loop, before it is simulated.
+
+        Steps stretch by the share of the time that requests' own work takes, until the batch is
+        as large as the cache or the scheduler allows.
+        """
+        engine, prompt, answer = self._usual, load.input_tokens, load.output_tokens
+        costs, context, fresh = engine.costs, prompt + answer / 2, prompt * (1 - load.prefix_share)
+        own_ms = costs.prefill_step_ms + fresh * (costs.token_ms + costs.transfer_ms)
+        own_ms += answer * (
+            costs.sequence_ms + costs.transfer_ms + context * costs.context_token_ms
+        )
+        batch = min(engine.max_sequences, engine.kv_capacity_tokens / context)
+        step_ms, free = costs.step_ms + costs.experts_ms, 1 - load.request_rate * own_ms / 1000
+        return (
+            min(step_ms / max(free, 1e-9), 1000 * batch / (load.request_rate * answer)) or step_ms
+        )
+
+    def _at_speed(self, end: int | None) -> Engine | None:
+        place = self.place(self._load) | {"concurrency": np.nan}  # at any load
+        slowness, _, bounds = self._evidence.adjustment(self.setup, place)
+        factor = np.exp(slowness + (0 if end is None else bounds[end, TPOT]))
+        return slowed(self._usual, factor) if self.kv_capacity_tokens else None
+
+    def _simulated(self, engine: Engine, load: Load, sent: Requests | None = None) -> tuple:
+        return simulated(engine, load, sent, self._evidence.tokens_per_chunk)
+
+    def _row(
+        self, load: Load, requests: Requests | None, longest: float, settled: bool, quick: bool
+    ) -> Row:
+        engine = self._evidence.engine(self.setup, load.input_tokens, load.output_tokens)
+        room, closed = engine.kv_capacity_tokens, load.request_rate == np.inf
+        facts = {"fits_in_memory": bool(longest <= room), "kv_capacity_tokens": room * (room > 1)}
+        self.setup.check_window(longest)
+        if longest > room:
+            return dict.fromkeys(PREDICTED, np.nan) | facts
+        slowness = self._evidence.adjustment(self.setup, self.place(load)).slowness
+        engine = slowed(engine, np.exp(slowness))
+        logs, trace = self._simulated(engine, load, requests)
+        # Only now is it known how many of an open loop's requests are in flight.
+        place = self.place(load, np.exp(np.nan_to_num(logs[TPOT])))
+        _, shift, bounds = self._evidence.adjustment(self.setup, place)
+
+        # Near the limit of speed or of memory, a small error in it is a large one in waiting. One
+        # more simulation looks across the limit, from whichever side the estimate lies on. Where the
+        # cache's size is hardly known, one looks at each end of its range.
+        smaller, larger = self._evidence.cache_range(self.setup)
+        wanted = min(load.concurrency, load.requests) * longest / room
+        served = 1 if closed else _kept_up(trace)
+        queued = wanted > 1 if closed else served < 1
+
+        def with_cache(factor: float) -> Engine:
+            return replace(engine, kv_capacity_tokens=max(longest, room * factor))
+
+        if closed:
+            near = [larger if queued else smaller] if smaller < 1 and smaller < wanted < 1.5 else []
+            factors = [smaller, larger] if larger > 1.5 and wanted > smaller else near
+            others = [self._simulated(with_cache(each), load)[0] - logs for each in factors]
+            return as_row(logs + shift, [*bounds, *others], load.output_tokens) | facts
+        across = 0 * logs
+        if not quick:
+            count = load.requests if requests else max(1, round(_PROBED_SHARE * load.requests))
+            slowness = bounds[0 if queued else 1, TPOT]
+            other = slowed(with_cache(larger if queued else smaller), np.exp(slowness))
+            beyond, probe = self._simulated(other, replace(load, requests=count), requests)
+            across = np.append(np.log(served / _kept_up(probe)), (beyond - logs)[1:])
+
+        # Arrivals set the throughput, as far as the replica keeps up with them.
+        offered = np.log(1000 / (load.request_rate * load.output_tokens))
+        if settled:
+            logs[0], shift[0] = offered - np.log(served), 0
+        chance = 0 if settled or requests else Z / load.requests**0.5  # in a benchmark's arrivals
+        slack = max(0, logs[0] - offered) + chance
+        bounds[:, 0] = bounds[:, 0].clip(-slack, np.inf if queued else slack)
+        return as_row(logs + shift, [*bounds, across], load.output_tokens) | facts
+
+
+def install(
+    row: Mapping[str, Any], catalog: Catalog, evidence: Evidence | None = None
+) -> Installation:
+    """The installation that a row of the serving table describes."""
+    names = [*SYSTEM, "kv_precision", *LIMITS, *LENGTHS]
+    return _installed(catalog, evidence, **stated({name: row.get(name) for name in names}))
+
+
+@lru_cache(maxsize=4096)
+def _installed(catalog: Catalog, evidence: Evidence | None, **row: Any) -> Installation:
+    return Installation(estimable(row, catalog), row, evidence)
+
+
+def caveats_at(installation: Installation, load: Load) -> Row:
+    """Whether the estimate at a load is `extrapolated`, and why as its `caveat`."""
+    place = Columns.from_rows([place_of(installation, load)])
+    reasons = installation._evidence.doubts(place)
+    return {"extrapolated": bool(any_of(reasons)[0]), "caveat": str(in_words(reasons)[0])}
+
+
+def place_of(installation: Installation, load: Load) -> Row:
+    """A load's place, with the groups whose pooled factors apply."""
+    return installation.place(load) | traits(installation.setup)
+
+
+def _kept_up(trace: Trace) -> float:
+    """The share of the offered rate that is served, once the first quarter has filled the batch."""
+    later = slice(len(trace.sent) // 4, None)
+    sent = np.interp(trace.sent[later], np.arange(len(trace.clock_ms)), trace.clock_ms)
+    started = trace.clock_ms[trace.first_token[later]]
+    slope = np.cov(sent, started, bias=True)[0, 1] / max(sent.var(), 1e-9)
+    return 1.0 if slope < 1.005 else 1 / slope

@@ -1,0 +1,247 @@
+"""Continuous batching, step by step: who is in each step, and what work that makes."""
+
+from collections import deque
+from dataclasses import dataclass
+from functools import cache
+from heapq import heappop, heappush
+from math import ceil, e, inf
+from operator import mul
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tpsbook._errors import InputError
+
+# A skip covers at most this share of an answer, so that ITL still shows the context growing.
+_LONGEST_SKIP = 1 / 8
+_MOST_TOKENS = 1e10
+
+
+class Costs(NamedTuple):
+    """What each unit of work costs. Three are outside the engine, and the rest make a step."""
+
+    step_ms: float  # every step: reading the weights
+    experts_ms: float = 0.0  # more weights, as a larger batch wakes more experts
+    sequence_ms: float = 0.0  # each decoding sequence
+    context_token_ms: float = 0.0  # each token read from the KV cache
+    token_ms: float = 0.0  # each token's arithmetic, once the weights no longer hide it
+    attention_pair_ms: float = 0.0  # each pair of a prompt token and one before it
+    prefill_step_ms: float = 0.0  # a step that holds any prompt
+    admission_ms: float = 0.0  # each request that joins the batch
+    request_ms: float = 0.0  # outside the engine: the network and the API server
+    tokenize_ms: float = 0.0  # outside the engine: each prompt token
+    cold_start_ms: float = 0.0  # once, for the burst that opens a closed loop
+    transfer_ms: float = 0.0  # each token's traffic between GPUs and kernels, which nothing hides
+
+
+@dataclass(frozen=True)
+class Engine:
+    """One replica: its costs and its scheduler's limits."""
+
+    costs: Costs
+    kv_capacity_tokens: float = inf
+    max_sequences: float = inf
+    token_budget: int = 8192
+    reserves: bool = False  # whether a request waits until its whole answer has room in the cache
+    # Tokens in a step at which arithmetic takes as long as reading the weights: 150 to 300 on the
+    # datasheets of data-centre GPUs.
+    ridge_tokens: float = 256
+    expert_tokens: float = 32  # tokens in a step that wake most experts: about 128 over 4 a token
+
+    def __post_init__(self) -> None:
+        limits = (self.kv_capacity_tokens, self.max_sequences, self.token_budget)
+        if not (self.costs.step_ms > 0 and min(self.costs) >= 0 and all(n >= 1 for n in limits)):
+            raise InputError("An engine needs limits of 1 or more, and a step that takes time.")
+
+    def work(self, batch: Any, read: Any, chunks: Any, pairs: Any, admitted: Any) -> list[Any]:
+        """The units of each cost in one step, or in arrays of steps."""
+        tokens, ridge = batch + chunks, self.ridge_tokens
+        experts = 1 - e ** ((1 - tokens) / self.expert_tokens)
+        arithmetic = (tokens * tokens + ridge * ridge) ** 0.5 - ridge
+        return [1, experts, batch, read, arithmetic, pairs, chunks > 0, admitted, 0, 0, 0, tokens]
+
+
+@dataclass(frozen=True)
+class Load:
+    """What the client sends: `concurrency` users, Poisson arrivals at `request_rate`, or both.
+
+    Lengths are uniform within `length_spread` (0 to 1) of their means, either way. The first
+    `prefix_share` of each prompt is cached: it needs no prefill, but is held and read as the rest.
+    """
+
+    input_tokens: float
+    output_tokens: float
+    requests: int
+    concurrency: float = inf
+    request_rate: float = inf
+    length_spread: float = 0.0
+    seed: int = 0
+    prefix_share: float = 0.0
+
+    def __post_init__(self) -> None:
+        sizes = (self.input_tokens, self.output_tokens, self.request_rate)
+        if not (all(size > 0 for size in sizes) and self.requests >= 1 and self.concurrency >= 1):
+            raise InputError("A load's lengths, requests, users and rate must be above 0.")
+        for name in ("length_spread", "prefix_share"):
+            if not (isinstance(share := getattr(self, name), int | float) and 0 <= share <= 1):
+                raise InputError(f"{name} must be a number from 0 to 1.")
+        if self.requests * (self.input_tokens + self.output_tokens + 10_000) > _MOST_TOKENS:
+            raise InputError(
+                f"{self.requests:,} requests of {self.input_tokens + self.output_tokens:,.0f} "
+                "tokens are too much to simulate. Give the load of one replica."
+            )
+
+    def in_flight(self, gap_ms: float) -> float:
+        """Requests in the server at once, if their tokens come that far apart (Little's law)."""
+        offered = self.request_rate * self.output_tokens * gap_ms / 1000
+        return min(self.concurrency, offered, self.requests)
+
+
+class Requests(NamedTuple):
+    """Each request's lengths, cached tokens and arrival in milliseconds, earliest first."""
+
+    prompts: list[int]
+    answers: list[int]
+    cached: list[int]
+    arrivals: list[float]
+
+
+class Trace(NamedTuple):
+    """A run as stretches of like steps. Requests' moments count the stretches before them."""
+
+    counts: np.ndarray  # a row for each argument of `Engine.work`, then one of idle milliseconds
+    steps: np.ndarray
+    sent: np.ndarray
+    first_token: np.ndarray
+    last_token: np.ndarray
+    prompts: np.ndarray
+    answers: np.ndarray
+    preemptions: int
+    clock_ms: np.ndarray  # at the end of each stretch
+
+
+def schedule(engine: Engine, load: Load, requests: Requests | None = None) -> Trace:
+    """Run the load, or those requests, through the engine, first come first served.
+
+    Each step decodes a token for every running request and spends the rest of its token budget on
+    prompts, in chunks. A request is admitted once its prompt fits the KV cache; when the cache
+    overflows, the newest is preempted and must be prefilled again. A run of pure decode steps is
+    taken in one stride. In a closed loop the order of events does not depend on the costs.
+    """
+    prompts, answers, cached, arrivals = requests or _requests(load)
+    count, costs, budget = load.requests, engine.costs, engine.token_budget
+    capacity = max(engine.kv_capacity_tokens, max(prompts) + max(answers) + 1)
+    longest_skip = ceil(load.output_tokens * _LONGEST_SKIP)
+
+    sent = arrivals[: int(min(load.concurrency, count))]
+    first_token, last_token, owed = [0] * count, [0] * count, list(answers)
+    waiting: deque[int] = deque()
+    running: dict[int, int] = {}  # the step on which each ends, oldest first
+    endings: list[tuple[int, int]] = []
+    rows: list[float] = []
+    clock = [0.0]
+    now = 0.0
+    step = queued = finished = context = promised = prefilled = preemptions = 0
+
+    seats, reserves, context_token_ms = engine.max_sequences, engine.reserves, costs.context_token_ms
+
+    @cache
+    def priced(batch: int, chunks: int, pairs: int, admitted: int) -> float:
+        """A step's time, less the reading of the cache, which differs from each step to the next."""
+        return sum(map(mul, costs, engine.work(batch, 0, chunks, pairs, admitted)))
+
+    while finished < count:
+        idle = not running and not waiting
+        if idle and sent[queued] > now:
+            rows += (0, 0, 0, 0, 0, sent[queued] - now, 1)
+            clock.append(now := sent[queued])
+        # A request sent as one step ends is too late for the next, unless the engine is idle.
+        while queued < len(sent) and (sent[queued] < now or (idle and sent[queued] == now)):
+            waiting.append(queued)
+            queued += 1
+
+        while context + len(running) > capacity:
+            request, ending = running.popitem()
+            owed[request] = ending - step
+            context -= prompts[request] + answers[request] - owed[request]
+            promised -= prompts[request] + answers[request]
+            waiting.appendleft(request)
+            prefilled = 0
+            preemptions += 1
+
+        batch, read = len(running), float(context)
+        chunks = pairs = admitted = 0
+        while waiting and batch + chunks < budget and len(running) < seats:
+            request = waiting[0]
+            whole = prompts[request] + answers[request]
+            length = whole - owed[request]
+            if (promised + whole if reserves else context + batch + length) >= capacity:
+                break
+            prefilled = prefilled or min(cached[request], length - 1)
+            chunk = min(length - prefilled, budget - batch - chunks)
+            chunks += chunk
+            pairs += chunk * (2 * prefilled + chunk) // 2
+            prefilled += chunk
+            if prefilled == length:
+                running[waiting.popleft()] = step + owed[request]
+                heappush(endings, (step + owed[request], request))
+                first_token[request] = first_token[request] or len(clock)
+                context += length + 1
+                promised += whole
+                admitted += 1
+                prefilled = 0
+
+        step_ms, stride = priced(batch, chunks, pairs, admitted) + context_token_ms * read, 1
+        if not chunks:
+            growth_ms = context_token_ms * batch / 2
+            stride = int(min(endings[0][0] - step, longest_skip, (capacity - context) / batch))
+            if queued < len(sent):
+                stride = min(stride, ceil((sent[queued] - now) / (step_ms + growth_ms * stride)))
+            stride = max(stride, 1)
+            read += batch * (stride - 1) / 2
+            step_ms += growth_ms * (stride - 1)
+        rows += (batch, read, chunks, pairs, admitted, 0, stride)
+        clock.append(now := now + step_ms * stride)
+        step += stride
+        context += batch * stride
+
+        while endings and endings[0][0] <= step:
+            ending, request = heappop(endings)
+            if running.get(request) == ending:  # or else it was preempted since
+                del running[request]
+                context -= prompts[request] + answers[request]
+                promised -= prompts[request] + answers[request]
+                last_token[request] = len(clock) - 1
+                finished += 1
+                if len(sent) < count:
+                    sent.append(max(now, arrivals[len(sent)]))
+
+    table = np.fromiter(rows, float, len(rows)).reshape(-1, 7).T
+    moments = np.interp(sent, clock, np.arange(len(clock)))
+    first, last, *lengths = np.array([first_token, last_token, prompts, answers])
+    return Trace(
+        table[:-1],
+        table[-1],
+        moments,
+        first,
+        last,
+        lengths[0],
+        lengths[1],
+        preemptions,
+        np.array(clock),
+    )
+
+
+def _requests(load: Load) -> Requests:
+    # RandomState's streams are frozen, so every NumPy version draws the same requests.
+    random = np.random.RandomState(load.seed)
+    evenly = 1 + load.length_spread * ((2 * np.arange(load.requests) + 1) / load.requests - 1)
+    prompts, answers = (
+        np.maximum(1, np.rint(mean * random.permutation(evenly))).astype(int).tolist()
+        for mean in (load.input_tokens, load.output_tokens)
+    )
+    # Scaled to offer exactly the rate: a Poisson process, given its number of arrivals.
+    moments = random.exponential(size=load.requests).cumsum()
+    arrivals = (moments - moments[0]) / moments[-1] * 1000 * load.requests / load.request_rate
+    cached = [int(load.prefix_share * each) for each in prompts]
+    return Requests(prompts, answers, cached, arrivals.tolist())

@@ -1,0 +1,116 @@
+"""The settings of a job: their defaults, their spellings, and those that are refused."""
+
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from tpsbook._core.catalog import Catalog
+from tpsbook._core.catalog.formats import format_in, weight_bits
+from tpsbook._core.columns import Row
+from tpsbook._core.values import check, stated
+from tpsbook._errors import InputError, unknown
+
+
+class Method(NamedTuple):
+    """How a tuning method holds a model."""
+
+    trains: bool  # whether the model's own weights do
+    four_bit: bool
+    value_bytes: int  # of a trained value, of its gradient and of each of Adam's two moments
+
+
+METHODS = {
+    "full": Method(True, False, 4),
+    "full-bf16": Method(True, False, 2),
+    "lora": Method(False, False, 4),
+    "lora-bf16": Method(False, False, 2),
+    "qlora": Method(False, True, 4),
+}
+METHOD_NAMES = {"full": "full tuning", "full-bf16": "full tuning in BF16", "lora": "LoRA"}
+METHOD_NAMES |= {"lora-bf16": "LoRA with BF16 adapters", "qlora": "QLoRA"}
+SIZES = ["gpus", "seq_len", "global_batch"]
+USUAL = {"gpus": 1, "method": "lora"}  # for a job, where a run's must be stated
+MATRICES = ("q", "k", "v", "o", "gate", "up", "down")
+DEFAULTS = {
+    "gradient_checkpointing": True,
+    "lora_targets": "all-linear",
+    "lora_rank": 16,
+    "sharding": "fsdp",
+    "software": "stock",
+    "gradient_accumulation_steps": 1,
+}
+MODELLED = [*DEFAULTS, "network_gbit_per_s"]
+_CHOICES = {
+    "method": METHODS,
+    "sharding": ("ddp", "fsdp", "zero2", "zero3"),
+    "software": ("stock", "tuned"),
+    "lora_targets": ("all-linear", *MATRICES),
+}
+
+
+def nearest_method(name: object) -> Method | None:
+    """The method that a name describes, or None if it does not say whether the weights train."""
+    text = str(name).lower()
+    if re.search(r"q-?[ld]ora|bnb|4-?bit", text) or weight_bits(format_in(text)) < 8:
+        return METHODS["qlora"]
+    if re.search(r"[ld]ora|adapter|prompt|prefix|ia3|peft|^pt$", text):
+        return METHODS.get(text, METHODS["lora"])
+    return METHODS.get(text, METHODS["full"]) if "full" in text else None
+
+
+def spelled(job: Mapping[str, Any]) -> Row:
+    """What a job states, with one spelling for each setting, and the defaults for the rest."""
+    given = stated(job)
+    return (
+        DEFAULTS
+        | given
+        | {name: spell(given[name]) for name, spell in SPELLINGS.items() if name in given}
+    )
+
+
+def check_settings(job: Row) -> None:
+    """Refuse a spelled job whose settings are not among those that are modelled."""
+    check("gradient_accumulation_steps", job["gradient_accumulation_steps"])
+    if job["lora_rank"] == 0 and job.get("method") not in ("full", "full-bf16"):
+        raise InputError("lora_rank must be 1 or more, unless the method is full tuning.")
+    for name, choices in _CHOICES.items():
+        for word in job.get(name, "").split(","):
+            if word and word not in choices:
+                raise unknown(name, word, choices)
+
+
+def estimable(config: Mapping[str, Any], catalog: Catalog) -> Row:
+    """The spelled job, once everything in it is known to be modelled."""
+    job = USUAL | spelled(config)
+    if absent := [name for name in ("model", "gpu", *SIZES) if name not in job]:
+        raise InputError(f"A configuration needs {' and '.join(absent)} to be estimated.")
+    check_settings(job)
+    if not catalog.known_model(job["model"]).params_b:
+        raise InputError(f"The catalog's entry for {job['model']} needs params_b.")
+    sheet = catalog.known_device(job["gpu"])
+    if sheet.vendor in ("apple", "raspberry-pi"):
+        raise InputError(f"The estimate is for CUDA or ROCm, which {sheet.name} does not run.")
+    if not (sheet.bf16_tflops and sheet.bandwidth_gb_per_s and sheet.memory_gb):
+        raise InputError(
+            f"To estimate training on {sheet.name}, the catalog needs its bf16_tflops, "
+            "bandwidth_gb_per_s and memory_gb. A catalog file adds them."
+        )
+    if job["global_batch"] < job["gpus"]:
+        raise InputError("global_batch must give each of the gpus at least one sample.")
+    return job
+
+
+def _targets(text: str) -> str:
+    """PEFT's "['v_proj', 'q_proj']" becomes "q,v"."""
+    named = set(re.findall(r"[\w-]+", text.lower().replace("_proj", "")))
+    if named in ({"all"}, {"all_linear"}, set(MATRICES)):
+        return "all-linear"
+    return ",".join([name for name in MATRICES if name in named] + sorted(named - set(MATRICES)))
+
+
+SPELLINGS: dict[str, Callable[[str], str]] = {
+    "method": str.lower,
+    "software": str.lower,
+    "sharding": lambda text: re.sub(r"[\W_]", "", text.lower()),
+    "lora_targets": _targets,
+}

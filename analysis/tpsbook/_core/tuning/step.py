@@ -1,0 +1,181 @@
+"""The time of a training step, from physical coefficients.
+
+    compute = weight FLOPs / matmul rate + attention FLOPs / attention rate
+              + activation bytes / activation rate + weight bytes / weight rate
+              + temporary bytes that miss the cache / spill rate + the wait for the slowest node
+    link    = bytes sent / link rate + the same / network rate, between nodes
+    host    = kernels x launch time + layers x sharding time
+    step    = overlap(overlap(compute, link; p), host; q) + optimizer bytes / update rate
+
+where overlap(a, b; p) = (a^p + b^p)^(1/p): the sum when p is 1, the larger as p grows.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tpsbook._core import physics
+from tpsbook._core.columns import Columns
+from tpsbook._core.effects import Design, Effect
+from tpsbook._core.tuning.work import NODE_GPUS
+
+COMPUTE = ["matmul", "attention", "activations", "weights", "stragglers", "spill"]
+TERMS = [*COMPUTE, "link", "network", "launch", "sharding", "update"]
+NAMES = [*TERMS, "cache", "overlap", "queue"]
+_SPILL, _UPDATE, _CACHE, _OVERLAP, _QUEUE = map(NAMES.index, ["spill", "update", *NAMES[-3:]])
+_COMPUTE, _LINK, _HOST = (
+    [TERMS.index(name) for name in group]
+    for group in (COMPUTE, ["link", "network"], ["launch", "sharding"])
+)
+ALL_COMPUTE = " ".join([*COMPUTE, "update"])
+# How the terms of a typical transformer grow with its parameters: as depth x width^2, depth x width
+# or depth, where depth and width each grow as the cube root.
+_BY_SIZE = dict.fromkeys(TERMS, 1.0) | dict.fromkeys(["launch", "sharding"], 1 / 3)
+_BY_SIZE |= dict.fromkeys(["attention", "activations", "spill"], 2 / 3)
+_NOISE = 0.05  # chosen: the scatter assumed before any is seen
+_WAITING_NOISE = 3  # waiting on a link or a host scatters this many times more than computing
+_FLOPS_PER_BYTE = 1000  # a tiled multiplication also waits for its operands
+
+
+def design(work: Columns, more: Sequence[Effect]) -> Design:
+    """A step's coefficients, each a common one times effects of the model and `more`."""
+    amount, (centres, spreads) = amounts(work), priors(work)
+    # A guessed shape, or routing among experts, leaves more room for surprise.
+    doubt = np.where((work.basis == "catalog") & (work.routes == 0), 1, 2.5)
+    effects = [
+        *(Effect(name, spread, name) for name, spread in zip(NAMES, spreads.T, strict=True)),
+        Effect("model", 0.05 * doubt, ALL_COMPUTE, "name"),
+        Effect("model attention", 0.25 * doubt, "attention", "name"),
+        Effect("model host", 0.15 * doubt, "launch sharding", "name"),
+        Effect("model size", 1.5 * (work.basis == "none"), _BY_SIZE, "name"),
+        Effect("several", 0.05 * (work.gpus > 1), ALL_COMPUTE),  # transfers take cores
+        Effect("gathers", 1.0 * work.sharded, "queue"),  # they make the host wait
+    ]
+
+    def timing(log_factors: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        log_time, slope = log_seconds(amount, centres + log_factors)
+        waiting = slope[:, _LINK + _HOST].sum(axis=1)
+        return log_time, slope, _NOISE * (1 + (_WAITING_NOISE - 1) * waiting)
+
+    return Design(work, NAMES, [*effects, *more], timing)
+
+
+def amounts(w: Columns) -> np.ndarray:
+    """How much of each term a step holds, then the megabytes that would have to stay in cache.
+
+    Bytes and kernels are those of each operation in transformers' and PEFT's layers.
+    """
+    again, adapted = w.checkpointing, ~w.trains
+    recast = (w.value_bytes == 4) & ~w.sharded & ~w.four_bit
+    matmul = (2 + w.trains) * (w.body_flops + w.head_flops) + again * w.body_flops
+    matmul += adapted * (3 + again) * 2 * w.trained * w.body_flops / (2 * w.params)
+
+    fused = np.where(w.tuned, 1 / 6, 1)
+    narrow = (3.3 + again) * (fused * (36 * w.normed + 20 * (w.query + w.key)) + 12 * w.hidden)
+    wide = (3.3 + again) * (np.where(w.gated, 16, 8) * w.wide + 12 * w.routes * w.hidden)
+    adapters = adapted * (2.3 + again) * (2 * w.inputs + 12 * w.outputs)
+    casts = recast * (2 + again) * np.where(adapted, 12 * w.inputs, 48 * w.hidden)
+    logits = w.vocabulary * (np.where(w.tuned, 16, 44) + 26 * w.capped)
+    kernels = 97 + 22 * (w.norms - 2) + 40 * (w.routes > 0) + 140 * w.four_bit
+    kernels = kernels + w.matrices * (np.where(adapted, 10, 4) + np.where(adapted, 8, 4) * recast)
+
+    # Sharding gathers the weights for each pass (ZeRO-2 once) and scatters the gradients.
+    gathers = w.sharded * (2 - (w.sharding == "zero2"))
+    sent = physics.all_gather_bytes(gathers * w.weight_bytes + w.sharded * 2 * w.trained, w.gpus)
+    summed = physics.all_reduce_bytes(w.value_bytes * w.trained, w.gpus) / w.accumulation
+    sent, nodes = np.where(w.sharded, sent, summed), np.ceil(w.gpus / NODE_GPUS)
+    # An update writes, measures and clips the gradients, then reads four values and writes three.
+    update = 11 * w.value_bytes * w.trained / np.where(w.sharded, w.gpus, 1) / w.accumulation
+    amount = {
+        "matmul": w.tokens * matmul / 1e12,
+        "attention": w.tokens * (3 + again) * w.pair_flops * w.padding * w.seq_len / 2 / 1e12,
+        "activations": w.tokens * (w.layers * (narrow + wide + adapters + casts) + logits) / 1e9,
+        "weights": (2 + again) * w.params * (2 + 2.5 * w.four_bit + 6 * (recast & w.trains)) / 1e9,
+        "stragglers": w.tokens * matmul / 1e12 * np.sqrt(nodes - 1),
+        "spill": w.tokens * w.layers * narrow / 1e9,
+        "link": sent / 1e9,
+        "network": sent / 1e9 * (nodes > 1),
+        "launch": w.layers * kernels * (1 + again) / 1e6,  # Python drives each forward pass
+        "sharding": w.layers * w.sharded / 1e3,
+        "update": update / 1e9,
+        "cache": w.tokens * w.hidden * 2 * 3 / 1e6,  # two 16-bit inputs and an output
+    }
+    return np.column_stack([amount[name] for name in NAMES[: len(amount)]])
+
+
+def priors(work: Columns) -> tuple[np.ndarray, np.ndarray]:
+    """Rows by coefficients: the log of each before any run is seen, and its standard deviation.
+
+    Rates enter as their inverses. They are round shares of the datasheet's, or of an order of
+    magnitude where it is silent.
+    """
+    typical = {"tflops": 300, "bandwidth": 1500, "link": 100, "network": 100}
+    flops, memory, link, network = (np.nan_to_num(work[n], nan=rate) for n, rate in typical.items())
+    doubt = {name: 0.5 * np.isnan(work[name]) for name in typical}
+    matmul = 1 / flops + 1e3 / (_FLOPS_PER_BYTE * memory)
+    beliefs = {
+        "matmul": (matmul, np.hypot(0.03, doubt["tflops"])),
+        "attention": (2 / flops, np.hypot(0.4, doubt["tflops"])),
+        "activations": (1.25 / memory, np.hypot(0.5, doubt["bandwidth"])),
+        "weights": (1 / memory, np.hypot(0.7, doubt["bandwidth"])),
+        "stragglers": (0.01 * matmul, 0.7),
+        "spill": (0.2 / memory, 1.5),
+        "link": (2 / link, np.hypot(1.0, doubt["link"]) * (work.gpus > 1)),
+        "network": (8 / network / 0.8, 0.03 * np.isfinite(work.network)),  # near the line rate
+        "launch": (20, 0.7),  # microseconds a kernel
+        "sharding": (4, 1.2 * work.sharded),  # milliseconds a layer
+        "update": (1.2 / memory, 0.5),
+        "cache": (50, 1.0),  # megabytes
+        "overlap": (1, 0.7),  # p - 1
+        "queue": (5, 1.0),  # q - 1
+    }
+    values, spreads = zip(*(beliefs[name] for name in NAMES), strict=True)
+    return np.log(np.broadcast_arrays(*values)).T, np.array(np.broadcast_arrays(*spreads)).T
+
+
+def term_seconds(work: Columns, log_factors: np.ndarray) -> np.ndarray:
+    """Rows by `TERMS`: the seconds that each would take alone."""
+    return _terms(amounts(work), np.exp(priors(work)[0] + log_factors))[0]
+
+
+def parts(work: Columns, log_factors: np.ndarray) -> dict[str, np.ndarray]:
+    """The seconds that compute, link and host would each take alone."""
+    terms = term_seconds(work, log_factors)
+    compute, link, host = (terms[:, group].sum(axis=1) for group in (_COMPUTE, _LINK, _HOST))
+    return {"compute_s": compute + terms[:, _UPDATE], "link_s": link, "host_s": host}
+
+
+def log_seconds(amount: np.ndarray, logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The log of each step's time, and its derivative by the log of each coefficient."""
+    value = np.exp(logs)
+    terms, cached = _terms(amount, value)
+    compute, link, host = (terms[:, group].sum(axis=1) for group in (_COMPUTE, _LINK, _HOST))
+    busy, computing, by_overlap = _overlap(compute, link, 1 + value[:, _OVERLAP])
+    passes, working, by_queue = _overlap(busy, host, 1 + value[:, _QUEUE])
+
+    slope = np.empty_like(logs)
+    slope[:, _COMPUTE] = terms[:, _COMPUTE] * (working * computing / compute)[:, None]
+    slope[:, _LINK] = terms[:, _LINK] * (working * (1 - computing) / (link + 1e-30))[:, None]
+    slope[:, _HOST] = terms[:, _HOST] * ((1 - working) / host)[:, None]
+    slope[:, _UPDATE] = terms[:, _UPDATE] / passes
+    slope[:, _CACHE] = -2 * slope[:, _SPILL] * cached
+    slope[:, _OVERLAP], slope[:, _QUEUE] = working * by_overlap, by_queue
+    step = passes + terms[:, _UPDATE]
+    return np.log(step), slope * (passes / step)[:, None]
+
+
+def _terms(amount: np.ndarray, value: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The seconds of each term, and the share of temporaries that stay in cache."""
+    terms = amount[:, :_CACHE] * value[:, :_CACHE]
+    cached = 1 / (1 + (amount[:, _CACHE] / value[:, _CACHE]) ** 2)
+    terms[:, _SPILL] *= 1 - cached
+    return terms, cached
+
+
+def _overlap(a: np.ndarray, b: np.ndarray, power: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Two overlapped times, the first one's share, and the log's slope by log(power - 1)."""
+    larger = np.maximum(a, b)
+    first, second = (a / larger) ** power, (b / larger) ** power
+    shares = np.maximum([first, second] / (first + second), 1e-300)
+    slope = (shares * np.log(shares)).sum(axis=0) * (power - 1) / power**2
+    return larger * (first + second) ** (1 / power), shares[0], slope

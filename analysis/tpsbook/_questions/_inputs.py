@@ -1,0 +1,72 @@
+"""What a question is asked of: its parameters, the catalog, and the reader's runs or the book's."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from copy import copy
+from functools import cached_property
+from typing import Any, TypeVar
+
+import pandas as pd
+
+import tpsbook
+from tpsbook import _readers, catalog
+from tpsbook._core.parameters import Asked
+from tpsbook._errors import InputError
+
+Result = TypeVar("Result")
+
+
+class Inputs:
+    """The reader's files replace the bundled datasets; with `table` given, only its files are read."""
+
+    def __init__(self, asked: Asked, bundled: Sequence[str], table: str | None) -> None:
+        self.asked, self.own, self.names = asked, bool(asked.data), bundled
+        self.catalog = catalog.load(asked.catalog_file)
+        self._remembered: dict[str, Any] = {}
+        if asked.labels and not self.own:
+            raise InputError("--set labels your own runs: name their files with --data.")
+        sources = [_readers.Source.parse(each) for each in asked.data]
+        self.reading: Any = _readers.collect(sources, asked.labels, table) if self.own else None
+        with warnings.catch_warnings(record=True, action="always") as remarks:
+            self.quality = tpsbook.read_quality(getattr(asked, "quality", []))
+        self.notices = [str(each.message) for each in remarks or []]
+        if self.own:
+            self.notices = [*self.reading.notices, *self.notices]
+            self.quality = pd.concat([self.reading.quality, self.quality], ignore_index=True)
+
+    @cached_property
+    def bundled(self) -> dict[str, pd.DataFrame]:
+        """The bundled datasets by name; none if the runs are the reader's."""
+        return {} if self.own else {name: tpsbook.load(name) for name in self.names}
+
+    @cached_property
+    def read(self) -> pd.DataFrame:
+        """All of the reader's runs, or the first bundled dataset."""
+        return self.reading.runs if self.own else self.bundled[self.names[0]]
+
+    @cached_property
+    def findings(self) -> pd.DataFrame:
+        return tpsbook.audit(self.read, catalog=self.catalog)
+
+    @cached_property
+    def impossible(self) -> pd.DataFrame:
+        """The first finding on each run that cannot be right."""
+        return self.findings[self.findings.impossible.astype(bool)].drop_duplicates("row")
+
+    @cached_property
+    def runs(self) -> pd.DataFrame:
+        """The runs to answer from: the reader's, less the impossible ones, unless all are."""
+        possible = self.read.drop(index=self.impossible.row) if self.own else self.read
+        return possible if len(possible) else self.read
+
+    def with_values(self, **values: Any) -> "Inputs":
+        """The same files, with other parameters."""
+        other = copy(self)
+        other.asked = Asked(**vars(self.asked) | values | {"given": self.asked.given | set(values)})
+        return other
+
+    def remembered(self, work: Callable[[], Result], *key: object) -> Result:
+        """A slow result, such as a fit, which all questions of these files with that key share."""
+        if repr(key) not in self._remembered:
+            self._remembered[repr(key)] = work()
+        return self._remembered[repr(key)]

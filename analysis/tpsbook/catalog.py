@@ -1,0 +1,57 @@
+"""Published facts about devices, models and number formats, read from data/.
+
+>>> load().device("NVIDIA-A100-SXM4-80GB").memory_gb
+80.0
+>>> load().model("Qwen/Qwen3-8B-FP8").kv_bytes_per_token
+147456
+"""
+
+from os import PathLike
+from pathlib import Path
+
+import pandas as pd
+import yaml
+
+from tpsbook._core.catalog import Catalog, bundled_catalog
+from tpsbook._core.catalog.entries import Device, Model
+from tpsbook._core.catalog.files import entries
+from tpsbook._core.catalog.formats import Format, number_format, weight_bits
+from tpsbook._core.catalog.names import without_format
+from tpsbook._errors import unknown
+from tpsbook._paths import DATA
+
+__all__ = [
+    "Catalog",
+    "Device",
+    "Format",
+    "Model",
+    "load",
+    "number_format",
+    "reference",
+    "weight_bits",
+    "without_format",
+]
+
+
+def load(path: str | PathLike[str] | None = None) -> Catalog:
+    """The bundled catalog, with the entries of the user's file added."""
+    known = bundled_catalog()
+    if path is None:
+        return known
+    devices, models = entries(Path(path).expanduser(), _from_yaml)
+    return Catalog(known.devices + devices, known.models + models)
+
+
+def reference(name: str) -> pd.DataFrame:
+    """A table of published figures: devices, models, formats, quality or slo-presets."""
+    known = sorted(path.stem for path in DATA.glob("reference/*.csv"))
+    if name not in known:
+        raise unknown("reference table", name, known)
+    return pd.read_csv(DATA / "reference" / f"{name}.csv")
+
+
+def _from_yaml(text: str) -> object:
+    try:
+        return yaml.safe_load(text)
+    except yaml.YAMLError as error:
+        raise ValueError(error) from None
