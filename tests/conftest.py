@@ -1,3 +1,4 @@
+import ast
 import json
 import os
 import re
@@ -15,6 +16,7 @@ from markdown_it import MarkdownIt
 from tpsbook import _display, page
 from tpsbook._paths import BOOK
 from tpsbook._publishing import notebooks, pages, report
+from tpsbook.page import _table
 
 SAMPLES = Path(__file__).resolve().parents[2] / "shared" / "samples"
 
@@ -76,6 +78,22 @@ class Written:
         return path
 
 
+def showing_frames(source):
+    """The source, with the frame that ends a cell shown as a kernel would show it."""
+    cells = re.split(r"(?m)^(?=# %%)", source)
+    for place, cell in enumerate(cells):
+        if (body := ast.parse(cell).body) and isinstance(body[-1], ast.Expr):
+            head = "\n".join(cell.splitlines()[: body[-1].lineno - 1])
+            show = f"show_last({ast.unparse(body[-1])})"
+            cells[place] = f"{head}\n{show}\n"
+    return "".join(cells)
+
+
+def show_last(value):
+    if value is not None:
+        _display.show(_table.shown_frame(value))
+
+
 @pytest.fixture(scope="session")
 def write_chapter(tmp_path_factory):
     """Run a chapter in this process, which is quicker than a kernel. Warnings are errors.
@@ -92,10 +110,11 @@ def write_chapter(tmp_path_factory):
             warnings.catch_warnings(action="error"),
             _display.captured() as outputs,
         ):
+            patch.setattr("builtins.show_last", show_last, raising=False)
             patch.setenv(_display.RESULTS_VARIABLE, str(folder))
             if values and not (calculator or "data" in values):
                 patch.setattr(page.Chapter, "calculator", lambda *_, **__: None)
-            notebooks.run_here(source, json.loads(json.dumps(values, default=str)))
+            notebooks.run_here(showing_frames(source), json.loads(json.dumps(values, default=str)))
         written = Written(outputs, json.loads((folder / "results.json").read_bytes()))
         assert not re.search(r"\b(nan|NaN|None|inf)\b|<NA>", written.text)
         return written

@@ -14,7 +14,7 @@ from html import unescape
 from types import SimpleNamespace
 from typing import Any
 
-import jinja2
+import jinja2.meta
 import numpy as np
 import pandas as pd
 from markupsafe import Markup
@@ -63,6 +63,7 @@ def fill(template: str, rows: Sequence[Any], slots: Mapping[str, Any]) -> str:
     if not rows and not slots:
         return template
     if any(map(is_missing, rows)):
+        _refuse_unknown_slots(template, rows, slots)
         return ""
     values = {name: value for each in rows for name, value in vars(_first(each)).items()}
     text = _compiled(template).render(values | dict(slots))
@@ -73,6 +74,14 @@ def fill(template: str, rows: Sequence[Any], slots: Mapping[str, Any]) -> str:
 def plain(template: str, rows: Sequence[Any], slots: Mapping[str, Any]) -> str:
     """As `fill`, for where Markdown is not read: a chart's title, a table's caption."""
     return unescape(fill(template, rows, slots)) if rows or slots else template
+
+
+def _refuse_unknown_slots(template: str, rows: Sequence[Any], slots: Mapping[str, Any]) -> None:
+    """A mistyped name fails even where there are no rows to speak of, if their columns are known."""
+    if all(isinstance(each, pd.DataFrame) and len(each.columns) for each in rows):
+        used = jinja2.meta.find_undeclared_variables(_environment().parse(template))
+        if unknown := used.difference(slots, *rows):
+            raise jinja2.UndefinedError(f"{min(unknown)!r} is undefined")
 
 
 def _first(rows: Any) -> Any:

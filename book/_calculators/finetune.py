@@ -1,84 +1,109 @@
-"""The fine-tuning calculator: the chapter's plan, for other models, lengths and deadlines."""
+"""The fine-tuning calculator: the fit's speeds, priced in the page for a job that is typed."""
 
-from typing import Any
+import json
 
-import pandas as pd
+import altair as alt
 
 from tpsbook import charts, finetune, fmt, page
-from tpsbook.charts import Field
+from tpsbook._core.headings import written
 
 NEVER_RUN = ["Llama-3.1-8B", "Qwen3-32B", "Llama-3.1-70B"]
-MENUS = {
-    "model": "Model",
-    "seq_len": "Tokens a sample",
-    "dataset_tokens": "Tokens to train on",
-    "deadline": "Deadline",
-}
-WORDING = """
-{% if fits_in_memory %}
-{{ "Cheapest" if on_time else "Nothing meets the deadline. Nearest miss" }}: {{ gpus }} × {{ gpu }}{% if own_settings is known %} ({{ own_settings }}){% endif %} with a global batch of {{ global_batch }},
-{{ hours|count("hour") }} ({{ [hours_low, hours_high]|number }}) for {{ usd|usd if priced else gpu_hours|count("GPU-hour") }}.
-
-{{ "Extrapolated from" if extrapolated else "Fitted to" }} the runs on this page.
-{% else %}
-Nothing is known to fit in memory. Try shorter samples or a smaller model.
-{% endif %}
-"""
 
 
-def show(
-    chapter: page.Chapter,
-    *,
-    fitted: finetune.FittedModel,
-    offered: pd.DataFrame,
-    models: list[str],
-    seq_len: int,
-    prices: dict[str, float],
-    search: dict[str, Any],
-) -> None:
-    if offered.empty:
+def show(chapter: page.Chapter, **unused: object) -> None:
+    question, asked = chapter.question, chapter.parameters
+    if question.estimated or not question.fitted:
+        page.missing("This needs runs of your GPU and method; [Methods](methods.ipynb) does not.")
         return
-    asked = chapter.parameters
-    menu = list(dict.fromkeys([*models[:6], *([] if chapter.own else NEVER_RUN)]))
-    options = finetune.best_batches(fitted, menu, sorted({seq_len, 512, 2048, 8192}), **search)
+    models = [
+        question.model,
+        *question.runs.model.value_counts().index[:6],
+        *([] if chapter.own else NEVER_RUN),
+    ]
+    lengths = sorted({question.seq_len, 512, 1024, 2048, 4096, 8192})
+    menu = finetune.best_batches(
+        question.fitted,
+        list(dict.fromkeys(models)),
+        lengths,
+        gpu_counts=sorted(question.plan.gpus.unique()),
+        max_global_batch=asked["max_global_batch"],
+    )
     # A config.json is named as in the page's own command, without its folder.
-    as_typed = asked["model"] or models[0]
-    options["model"] = options.model.replace({models[0]: as_typed})
-    options = pd.concat(
-        finetune.job_cost(options, size, prices, catalog=chapter.catalog).assign(
-            dataset_tokens=size
+    as_typed = question.model if question.model in set(question.runs.model) else asked["model"]
+    kinds = list(menu.gpu.unique())
+    menu = menu.assign(
+        model=menu.model.replace({question.model: as_typed}), kind=menu.gpu.map(kinds.index)
+    )
+    prices = {f"price_{place}": kind for place, kind in enumerate(kinds)}
+
+    hours = {
+        f"hours{end}": f"millions * 1e6 / datum.tokens_per_s{other} / 3600"
+        for end, other in [("", ""), ("_low", "_high"), ("_high", "_low")]
+    }
+    costed = (
+        alt.Chart(
+            menu.filter(
+                regex="^(model|seq_len|gpus?|kind|global_batch|fits_in_memory|tokens_per_s.*)$"
+            )
         )
-        for size in sorted({asked["dataset_tokens"], 1e8, 2e9})
+        .transform_filter("datum.model == model && datum.seq_len == seq_len")
+        .transform_calculate(
+            **hours,
+            priced=" && ".join(f"{box} != null" for box in prices),
+            cost=f"datum.hours * datum.gpus * (datum.priced ? [{', '.join(prices)}][datum.kind] : 1)",
+            late="deadline != null && datum.hours > deadline",
+            bill="datum.priced ? format(datum.cost, '$,.2f') : format(datum.cost, ',.3~r') + ' GPU-hours'",
+            said=charts.words(
+                "{datum.gpus} × {datum.gpu}, with a global batch of {datum.global_batch}: {datum.hours:,.3~r} "
+                "hours (90% interval {datum.hours_low:,.3~r} to {datum.hours_high:,.3~r}) for {datum.bill}."
+            ),
+            by_time="datum.fits_in_memory ? datum.hours : MAX_VALUE",
+            by_cost="datum.fits_in_memory && !datum.late ? datum.cost : MAX_VALUE",
+        )
     )
-    priced = options.usd.notna().all()
-    cost = Field("usd", "Cost ($)") if priced else Field("gpu_hours", "Cost (GPU-hours)")
-
-    deadlines = pd.DataFrame({"deadline_hours": [asked["deadline_hours"], 6, 72]}, dtype=float)
-    deadlines = deadlines.drop_duplicates().sort_values("deadline_hours")
-    deadlines["deadline"] = deadlines.deadline_hours.map(_in_words)
-    every = options.merge(deadlines, how="cross").assign(priced=priced)
-    every["overrun"] = (every.hours / every.deadline_hours).fillna(1).clip(lower=1)
-    every = every.assign(on_time=every.overrun == 1, too_large=~every.fits_in_memory)
-    ranked = every.sort_values(["too_large", "overrun", cost.name, "hours"], kind="stable")
-    best = ranked.drop_duplicates(list(MENUS)).sort_index()
-
-    fitting = options[options.fits_in_memory].assign(basis="predicted")
-    follows = [Field(name, label) for name, label in MENUS.items()]
-    time, gpu = Field("hours", "Time (hours)", log=10), Field("gpu", "GPU")
-    parameters = ["model", "seq_len", "dataset_tokens", "deadline_hours"]
-    start = {"model": as_typed, "seq_len": seq_len, "dataset_tokens": asked["dataset_tokens"]}
-    charts.lookup(
-        best,
-        MENUS,
-        charts.points(fitting, time, cost, gpu, tooltip=follows, label="gpus"),
-        wording=WORDING,
-        start=start | {"deadline": _in_words(asked["deadline_hours"])},
-        command=chapter.command(without=[*parameters, "budget_usd"]),
-        options=parameters,
-        title="Which GPUs should run your job?",
-        caption="Predicted, with 90% intervals. Each point is labelled with its number of GPUs.",
+    answer = costed.transform_aggregate(
+        fastest="argmin(by_time)", cheapest="argmin(by_cost)"
+    ).transform_calculate(
+        answer="!datum.fastest.fits_in_memory ? 'Nothing is known to fit in memory. Try shorter samples or a smaller model.'"
+        " : datum.fastest.late ? 'Nothing meets the deadline. The nearest miss: ' + datum.fastest.said"
+        " : 'Cheapest: ' + datum.cheapest.said + '\\nFastest: ' + datum.fastest.said"
+    )
+    placed = costed.transform_filter("datum.fits_in_memory").encode(
+        x=alt.X("hours:Q", title="Predicted time (hours)")
+        .scale(type="log", padding=20, nice=False)
+        .axis(format=",~r", tickCount=5),
+        y=alt.Y("cost:Q", title="Cost ($, or GPU-hours without prices)"),
+        opacity=alt.condition("datum.late", alt.value(0.35), alt.value(1)),
+    )
+    colour = alt.Color("gpu:N", scale=charts.colours(menu.gpu), title=None)
+    picture = placed.mark_point(size=70).encode(color=colour) + placed.mark_text(dy=-12).encode(
+        text="gpus:Q"
     )
 
-
-def _in_words(hours: float | None) -> str:
-    return "No deadline" if pd.isna(hours) else fmt.count(hours, "hour")
+    controls = [
+        charts.choice("model", "Model", sorted(menu.model.unique(), key=str.lower), as_typed),
+        charts.choice("seq_len", "Tokens a sample", lengths, question.seq_len),
+        charts.number("millions", "Dataset (million tokens)", asked["dataset_tokens"] / 1e6),
+        charts.number("deadline", "Deadline (hours)", asked["deadline_hours"], optional=True),
+        *(
+            charts.number(
+                box, f"{kind} ($ an hour)", question.prices.known.get(kind), optional=chapter.own
+            )
+            for box, kind in prices.items()
+        ),
+    ]
+    typed = " + ".join(
+        f"({box} == null ? '' : {json.dumps(f',{kind}=')} + {box})" for box, kind in prices.items()
+    )
+    options = {"model": "model", "seq_len": "seq_len", "dataset_tokens": "millions * 1e6"}
+    options |= {"deadline_hours": "deadline", "prices": f"(slice({typed}, 1) || null)"}
+    method = question.runs.method.iloc[0]
+    charts.calculator(
+        controls,
+        answer,
+        picture,
+        command=chapter.command(without=[*options, "budget_usd", "usd_per_gpu_hour"]),
+        options=options,
+        title=f"How many of {fmt.join(kinds, 'or')} should tune your model by {written('method', method)}?",
+        caption="Predicted. Each point is labelled with its number of GPUs, and is faint if it misses the deadline.",
+    )

@@ -1,107 +1,121 @@
-"""The serving chapter's calculator: GPUs for a load, from measured or predicted capacity."""
+"""The serving calculator: each system's measured capacity and fleet, under limits that are typed."""
 
-from itertools import product
-from typing import Any
-
-import pandas as pd
+import altair as alt
 
 from tpsbook import catalog, charts, fmt, page, serving
-from tpsbook.charts import Field
+from tpsbook.charts import words
 
-TARGETS = {"concurrency": [100, 1000, 10_000], "request_rate": [1, 10, 100]}
-UNITS = {"concurrency": "users", "request_rate": "requests a second"}
-LIMITS = ["ttft_p99_ms", "tpot_p99_ms"]
-WORDING = """
-{% if total_gpus is known %}
-The target takes {{ 'at most ' if at_least else '' }}{{ total_gpus|count('GPU') }}{% if usd_per_hour is known %}, or {{ usd_per_hour|usd }} an hour{% endif %}.
-
-With {{ system }}, one replica is {{ basis }} to hold {{ 'at least ' if at_least else '' }}{{ level }} {{ unit }}.
-
-A million output tokens cost {{ usd_per_million_tokens|usd }}.
-{% else %}
-No load is {{ basis }} to meet this SLO.
-{% endif %}
-"""
+BOXES = ["ttft_p99_ms", "tpot_p99_ms", "itl_p50_ms"]
+TARGETS = {"concurrency": ("target_users", "user", "users")}
+TARGETS["request_rate"] = ("request_rate", "request a second", "requests a second")
+NEVER = 1e18
 
 
-def show(
-    chapter: page.Chapter,
-    runs: pd.DataFrame,
-    workload: str,
-    plan: pd.DataFrame | None,
-    load: str,
-    target: float,
-    price: float | None,
-    limits: dict[str, float],
-) -> None:
-    """With a `plan` the page's question was simulated, and only its size and price can change."""
-    held = _measured(chapter, runs, load, limits) if plan is None else _predicted(plan, load)
-    page.needs(held, "The calculator needs runs at stated loads, with a latency that is limited.")
-    if held.empty:
+def show(chapter: page.Chapter, **unused: object) -> None:
+    question, headroom = chapter.question, chapter.parameters["headroom"]
+    size, one, many = TARGETS[question.load]
+    reported = serving.latencies(question.runs)
+    boxes = [
+        name
+        for name in BOXES
+        if name in reported and name not in chapter.parameters["other_limits"]
+    ]
+
+    # A row for each measured load. Limits that have no box are judged here, and the rest in the page.
+    judged = serving.verdicts(
+        question.runs, **{n: ms for n, ms in question.slo.items() if n not in boxes}
+    )
+    drawn = judged.merge(question.curves[["workload", "system", "load"]].drop_duplicates())
+    by_level = drawn[drawn.reached].groupby(["workload", "system", "load", "level"])
+    levels = by_level[["gpus", "output_tokens_per_s", "requests_per_s"]].median()
+    levels = (
+        levels.join(by_level[boxes].max(skipna=False)).join(by_level.passes.all()).reset_index()
+    )
+    if levels.empty or not boxes:
+        page.missing(
+            "The calculator needs runs at stated loads, with p99 TTFT, p99 TPOT or median ITL."
+        )
         return
-    headroom = chapter.parameters["headroom"]
-    size = "target_users" if load == "concurrency" else "request_rate"
-    prices = {fmt.usd(each) if each else "Not set": each for each in (2, 4, price)}
-    fleets = pd.concat(
-        serving.with_fleet(held, load, each, prices[label], headroom).assign(
-            **{size: each}, price=label, usd_per_gpu_hour=prices[label] or float("nan")
-        )
-        for each, label in product(sorted({target, *TARGETS[load]}), prices)
-    ).assign(unit=UNITS[load])
+    levels = levels.assign(sustained=serving.sustained(levels)).fillna({"gpus": 1})
 
-    menus = {size: f"Target {UNITS[load]}", "price": "Price of a GPU-hour"}
-    start = {size: target, "price": fmt.usd(price) if price else "Not set"}
-    options = [size, "usd_per_gpu_hour"]
-    if plan is None:
-        menus = {"workload": "Workload", "slo": "SLO"} | menus
-        offered = workload if workload in set(held.workload) else held.workload.iloc[0]
-        start |= {"workload": offered, "slo": held.slo.iloc[0]}
-        options += ["workload", *(LIMITS if held.slo.nunique() > 1 else [])]
-    order = ["total_gpus"] * (plan is not None) + ["gpu_hours_per_million_tokens"]
-    fleets = fleets.reset_index(drop=True)
-    best = fleets.sort_values(order, kind="stable").drop_duplicates(list(menus)).sort_index()
-    picture = charts.bars(
-        held,
-        Field("level", f"Capacity of one replica ({UNITS[load]})"),
-        Field("system", "System"),
-        Field("system", "System"),
-        tooltip=[Field("workload", "Workload"), Field("slo", "SLO")],
+    breaks = [
+        f"({name} != null && !(isValid(datum.{name}) && datum.{name} <= {name}))" for name in boxes
+    ]
+    each = {"groupby": ["system"]}
+    held = (
+        alt.Chart(levels.drop(columns=["load", "requests_per_s"]))
+        .transform_filter("datum.workload == workload")
+        .transform_calculate(
+            failing=f"!datum.passes || {' || '.join(breaks)} ? datum.level : {NEVER}"
+        )
+        .transform_joinaggregate(fails="min(failing)", lightest="min(level)", **each)
+        .transform_calculate(passing="datum.level < datum.fails ? datum.level : 0")
+        .transform_joinaggregate(held="max(passing)", **each)
+        .transform_filter("datum.level == (datum.held || datum.lightest)")
+        .transform_calculate(
+            fleet=f"datum.gpus * ceil(target / datum.sustained / (1 - {headroom}) - 1e-9)",
+            hours="1e6 * datum.gpus / 3600 / datum.output_tokens_per_s",
+        )
     )
-    charts.lookup(
-        best.sort_values([size, "usd_per_gpu_hour"], kind="stable"),
-        menus,
-        picture,
-        wording=WORDING,
-        start=start,
-        command=chapter.command(without=[*options, *["slo_preset"] * (LIMITS[0] in options)]),
+    phrases = {
+        "least": f"datum.fails < {NEVER} ? '' : 'at least '",
+        "unit": f"datum.held == 1 ? '{one}' : '{many}'",
+        "noun": "datum.fleet == 1 ? 'GPU' : 'GPUs'",
+        "bill": "price == null ? '' : " + words(", or {price * datum.fleet:$,.2f} an hour"),
+        "tokens": "!isFinite(datum.hours) ? '' : price == null ? "
+        + words(" A million output tokens cost {datum.hours:,.3~r} GPU-hours.")
+        + " : "
+        + words(" A million output tokens cost {price * datum.hours:$,.3~r}."),
+        "sentence": "!datum.held ? datum.system + ': no measured load meets these limits.' : "
+        + words(
+            "{datum.system}: a replica holds {datum.least}{datum.held:,.4~r} {datum.unit}, so the load "
+            "takes {datum.fleet:,} {datum.noun}{datum.bill}.{datum.tokens}"
+        ),
+        "rank": f"datum.held ? datum.hours : {NEVER}",
+    }
+    answer = (
+        held.transform_calculate(**phrases)
+        .transform_window(
+            place="row_number()",
+            all="values(sentence)",
+            frame=[None, None],
+            sort=[alt.SortField("rank")],
+        )
+        .transform_filter("datum.place == 1")
+        .transform_calculate(answer="join(pluck(datum.all, 'sentence'), '\\n')", all="null")
+    )
+    bars = held.mark_bar(size=22).encode(
+        x=alt.X("held:Q", title=f"Capacity of one replica ({many})", axis=alt.Axis(tickCount=5)),
+        y=alt.Y("system:N", title=None),
+        color=alt.Color("system:N", scale=charts.colours(levels.system), legend=None),
+    )
+
+    workloads = list(dict.fromkeys([question.workload, *levels.workload]))
+    presets = catalog.reference("slo-presets").set_index("name").filter(boxes).to_dict("index")
+    target = question.target[0] if question.target[1] == question.load else 10
+    controls = [
+        charts.choice("workload", "Workload", sorted(workloads), question.workload),
+        charts.preset("preset", "An MLPerf SLO", dict(sorted(presets.items()))),
+        *(
+            charts.number(n, f"{serving.latency_name(n)} (ms)", question.slo.get(n), optional=True)
+            for n in boxes
+        ),
+        charts.number("target", many.capitalize(), target, whole=size == "target_users"),
+        charts.number("price", "Dollars a GPU-hour", question.price, optional=chapter.own),
+    ]
+    options = {name: name for name in ["workload", *boxes]} | {
+        size: "target",
+        "usd_per_gpu_hour": "price",
+    }
+    models, gpus = (fmt.join(drawn[name].dropna().unique()) for name in ("model", "gpu"))
+    charts.calculator(
+        controls,
+        answer,
+        bars.properties(height=34 * levels.system.nunique() + 10),
+        command=chapter.command(
+            without=[*options, "slo_preset", "input_tokens", "output_tokens", "request_rate"]
+        ),
         options=options,
-        title="How many GPUs does your load need?",
-        caption=f"Each replica keeps {fmt.percent(headroom)} of its capacity spare. "
-        "Prices other than this page's are examples.",
+        title=f"How many GPUs does your load need, for {models or 'this model'} on {gpus or 'this GPU'}?",
+        caption=f"Measured. Each replica keeps {fmt.percent(headroom)} of its capacity spare.",
     )
-
-
-def _measured(
-    chapter: page.Chapter, runs: pd.DataFrame, load: str, limits: dict[str, float]
-) -> pd.DataFrame:
-    """Each sweep's capacity under the page's SLO and, if the runs can be held to them, MLPerf's."""
-    if not limits:
-        return runs.head(0)
-    slos: list[dict[str, Any]] = [limits]
-    if set(LIMITS) <= set(serving.latencies(runs)) - set(chapter.parameters["other_limits"]):
-        presets = catalog.reference("slo-presets").query("name.str.contains('8b')")
-        slos += [limits | each for each in presets[LIMITS].to_dict("records")]
-    held = pd.concat(
-        serving.capacity(runs, **slo).assign(
-            slo=label, basis="measured", **{name: slo.get(name) for name in LIMITS}
-        )
-        for label, slo in {serving.slo_name(slo): slo for slo in slos}.items()
-    )
-    systems = runs[[*serving.SYSTEM, "own_settings", "system"]].drop_duplicates()
-    held = held.merge(systems, how="left")
-    return held[held.load.eq(load).groupby(held.workload).transform("all")]
-
-
-def _predicted(plan: pd.DataFrame, load: str) -> pd.DataFrame:
-    rates = {"level": plan.capacity, "requests_per_s": plan.capacity}
-    return plan.assign(**rates, load=load, at_least=False, basis="predicted")

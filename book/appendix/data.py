@@ -4,71 +4,59 @@
 # The fine-tuning runs on an H100 and an H200, and the KL divergences of GGUF formats, were measured
 # for this book. All the rest is other people's work, and the credit belongs to its publishers. Each
 # dataset is one plain CSV, and every correction is described here with its evidence. **Inferred**
-# marks what we concluded from the numbers where no source says so.
+# marks what we concluded from the numbers where no source says so. `tpsbook.load(name)` returns a dataset as a tidy table.
 
 # %%
 import pandas as pd
 
 import tpsbook
-from tpsbook import catalog, datasets, edge, finetune, fmt, page, quantization, serving, tables
-from tpsbook.page import say
+from tpsbook import catalog, datasets, edge, finetune, page, serving, tables
 
-manifest = pd.DataFrame(datasets.manifest()).T.rename_axis("name").reset_index()
-runs = {name: tpsbook.load(name) for name in manifest.name}
-manifest["runs"] = [len(each) for each in runs.values()]
-page.table(
-    manifest,
-    {"name": "Dataset", "title": "What was measured", "runs": "Runs", "licence": "Licence"},
-    f"The {manifest.runs.sum():,} measured runs. tpsbook.load(name) returns a dataset as a tidy table.",
-)
-entries = datasets.manifest() | datasets.manifest("evidence")
+# %%
+runs = {name: tpsbook.load(name) for name in datasets.manifest()}
+manifest = pd.DataFrame(datasets.manifest()).T.rename_axis("dataset")
+manifest.assign(runs=list(map(len, runs.values())))[["title", "runs", "licence"]]
+
+# %% [markdown]
+# Each dataset's credit, notes and checksum are read from `data/manifest.toml`.
 
 
-def provenance(name: str) -> None:
-    entry = entries[name]
-    link = f"[Source]({entry['source']}). " if entry["source"].startswith("https:") else ""
-    say(
-        f"**Publisher:** {entry['publisher']}. {link}**Licence:** {entry['licence']}.",
-        entry.get("notes"),
-        f"`data/{entry['file']}` has the SHA-256 `{entry['sha256']}`.",
-    )
-
-
-def described(*names: str) -> None:
+# %%
+def describe(*names: str) -> None:
     for name in names:
-        say(f"**{entries[name]['title']}** (`{name}`).")
-        provenance(name)
-
-
-def audited(name: str) -> None:
-    found = tpsbook.audit(runs[name]).groupby("check", sort=False).row.nunique()
-    doubts = fmt.join(f"`{check}` on {fmt.count(rows, 'run')}" for check, rows in found.items())
-    say(f"[The audit](../manual/audit.md) reports {doubts or 'nothing'}.")
+        entry = (datasets.manifest() | datasets.manifest("evidence"))[name]
+        link = f"[Source]({entry['source']}). " if entry["source"].startswith("https:") else ""
+        page.say(
+            f"**{entry['title']}** (`{name}`). **Publisher:** {entry['publisher']}. {link}"
+            f"**Licence:** {entry['licence']}.",
+            entry.get("notes"),
+            f"`data/{entry['file']}` has the SHA-256 `{entry['sha256']}`.",
+        )
 
 
 # %% [markdown]
 # ## LoRA fine-tuning
 
 # %%
-provenance("lora-finetuning")
-lora, raw = runs["lora-finetuning"], datasets.published("lora-finetuning")
-samples = (raw.dataset_tokens_per_second * raw.train_runtime / raw.tokens_per_sample).round()
-cells = finetune.grid(lora)
-say(
-    f"""The runs tune {fmt.names(lora.model.unique())} on {fmt.span(lora.gpus)} GPUs, with
-    {fmt.span(lora.seq_len)} tokens a sample. Inferred from the defaults of IBM's `ado` SFTTrainer:
-    FSDP full sharding, BF16, gradient checkpointing, FlashAttention, rank 4, and gradients
-    accumulated over 4 passes.""",
-    f"""- **The batch is global.** `batch_size` counts samples over all GPUs, before accumulation, and
-    becomes `global_batch`. Throughput is the whole job's.
-    - **The {raw.train_runtime.isna().sum()} missing runtimes are recovered.** Throughput times
-    runtime, over the length, comes to {fmt.span(samples)} samples on all {samples.count()} complete rows, so one gives
-    the other. For the same reason, no model uses runtime as a predictor.
-    - **Failures were not published.** Of the {len(cells)} grid cells with at least one sample a GPU,
-    {(cells.status == "absent").sum()} are absent, all above a sharp limit on tokens a GPU. Inferred:
-    they ran out of memory. The memory model is scored on that assumption.""",
-)
-audited("lora-finetuning")
+describe("lora-finetuning")
+
+# %% [markdown]
+# The file names neither its publisher nor its settings. Inferred from the defaults of IBM's `ado` SFTTrainer: FSDP full sharding, BF16, gradient checkpointing, FlashAttention, rank 4, and gradients accumulated over 4 passes. Each configuration appears once, so noise cannot be told from a real effect in any one run.
+#
+# **The batch is global.** `batch_size` counts samples over all GPUs, before accumulation, and becomes `global_batch`. Throughput is the whole job's.
+#
+# **Missing runtimes are recovered.** Throughput times runtime, over the length, is the same number of samples on every complete row, so one gives the other. For the same reason, no model uses runtime as a predictor.
+
+# %%
+raw = datasets.published("lora-finetuning")
+samples = raw.eval("dataset_tokens_per_second * train_runtime / tokens_per_sample").round()
+samples.value_counts(dropna=False).rename_axis("samples").rename("rows")
+
+# %% [markdown]
+# **Failures were not published.** The absent cells of the grid all lie above a sharp limit on tokens a GPU. Inferred: they ran out of memory. The memory model is scored on that assumption.
+
+# %%
+finetune.grid(runs["lora-finetuning"]).status.value_counts().rename("cells")
 
 # %% [markdown]
 # ## Fine-tuning by method, and across nodes
@@ -76,38 +64,38 @@ audited("lora-finetuning")
 # `finetune.estimate` is pooled over these and the runs above.
 
 # %%
-described("h100-finetuning", "fms-acceleration", "llm-foundry")
+describe("h100-finetuning", "fms-acceleration", "llm-foundry")
 
 # %% [markdown]
 # ## Serving on an H100
 
 # %%
-provenance("h100-serving")
-h100, raw = runs["h100-serving"], datasets.published("h100-serving")
-passes = (raw.ttft_p99_ms <= 2000) & (raw.itl_median_ms <= 50)
-price = raw.usd_per_1m_output_tokens_at_run_price * raw.output_throughput * 3600 / 1e6
-kv = h100.groupby("precision").kv_capacity_tokens.first()
-levels = serving.with_levels(h100).groupby(["workload", "concurrency"]).size()
-say(
-    f"""{h100.model[0]} on one {h100.gpu[0]} with {h100.engine[0]}: closed-loop `vllm bench serve`,
-    random prompts of exact length, each row the median of {fmt.span(raw.repeats)} repeats. **The
-    publisher calls these runs a validation of its pipeline, not a published result.**""",
-    f"""- **Added from the publisher's notes:** the engine, and a KV cache of
-    {fmt.join(f"{tokens:,} tokens in {fmt.precision(name)}" for name, tokens in kv.items())}. The cost
-    column implies {fmt.span(price, fmt.usd)} a GPU-hour on every row.
-    - **`slo_pass` is dropped and recomputed.** A p99 TTFT of at most 2,000 ms with a median ITL of at
-    most 50 ms reproduces it on {(passes == raw.slo_pass).sum()} of {len(raw)} rows. The greatest median
-    ITL is {fmt.number(raw.itl_median_ms.max())} ms.
-    - **`tokens_per_s_per_user` is dropped.** It is the reciprocal of the median ITL, which hides the
-    stalls that other requests' prompts cause.
-    - **`peak_memory_gb` is dropped.** It is {fmt.span(raw.peak_memory_gb)} GB whatever the load,
-    because vLLM allocates its cache at the start.
-    - **Only matched points are compared.** The two formats were refined at different loads:
-    {(levels == 2).sum()} of {len(levels)} points were run in both.
-    - **Some rows look too good.** Inferred: where several prompts at once get their first token as
-    soon as one alone, the prefix cache was warm. Those rows are flagged and kept.""",
-)
-audited("h100-serving")
+describe("h100-serving")
+
+# %% [markdown]
+# These are closed loops of `vllm bench serve`, with random prompts of exact length, and each row is the median of its repeats. They give no mean or median TTFT. **The publisher calls these runs a validation of its pipeline, not a published result.**
+#
+# - **Added from the publisher's notes:** the engine, and the size of the KV cache.
+# - **`tokens_per_s_per_user` is dropped.** It is the reciprocal of the median ITL, which hides the stalls that other requests' prompts cause.
+# - **`peak_memory_gb` is dropped.** It hardly moves with the load, because vLLM allocates its cache at the start.
+# - **The cost columns are dropped.** They are at the publisher's own price, below. The chapters use one set of example prices.
+# - **`slo_pass` is dropped and recomputed.** A p99 TTFT of at most 2,000 ms with a median ITL of at most 50 ms reproduces it.
+# - **Only matched points are compared.** The two formats were refined at different loads.
+# - **Some rows look too good.** Inferred: where several prompts at once get their first token as soon as one alone, the prefix cache was warm. Those rows are flagged and kept.
+
+# %%
+raw = datasets.published("h100-serving")
+levels = serving.with_levels(runs["h100-serving"]).groupby(["workload", "concurrency"]).size()
+evidence = {
+    "Dollars a GPU-hour": raw.eval(
+        "usd_per_1m_output_tokens_at_run_price * output_throughput * 0.0036"
+    ).median(),
+    "Rows whose slo_pass is reproduced": raw.eval(
+        "(ttft_p99_ms <= 2000 and itl_median_ms <= 50) == slo_pass"
+    ).sum(),
+    "Points that were run in both formats": (levels == 2).sum(),
+}
+pd.Series(evidence, name="value").rename_axis("evidence")
 
 # %% [markdown]
 # ## Serving on many GPUs
@@ -116,87 +104,69 @@ audited("h100-serving")
 # is counted once.
 
 # %%
-described("inferencemax", "aiconfigurator", "llm-inference-bench", "cloudrift")
+describe("inferencemax", "aiconfigurator", "llm-inference-bench", "cloudrift")
 
 # %% [markdown]
 # ## Traces of real traffic
 
 # %%
-described("azure-conversation", "azure-code")
+describe("azure-conversation", "azure-code")
 
 # %% [markdown]
 # ## Quantized checkpoints on an H100 NVL
 
 # %%
-provenance("h100-quantization")
-nvl, raw = runs["h100-quantization"], datasets.published("h100-quantization")
-sent = raw.num_prompts * raw.avg_output * raw.throughput / raw.output_throughput
-lengths = nvl.groupby("model").output_tokens.agg(["min", "max"])
-widest = (lengths["max"] / lengths["min"]).idxmax()
-say(
-    f"""The runs serve {nvl.model.nunique()} models under open-loop load, each run made once. **The publisher, the
-    licence and the engine are unknown.** Inferred: the unquantized checkpoints ran in BF16.""",
-    f"""- **Lengths are converted from conversations to requests.** Prompts × mean output ×
-    `throughput` ÷ `output_throughput` is a whole number,
-    {fmt.span(sent)}, on {((sent - sent.round()).abs() < 0.001).sum()} of {len(raw)} rows. Inferred: {fmt.span(raw.num_prompts)} conversations became
-    that many requests, and lengths were summed over each, while the rates count requests. The mean answer is then
-    {fmt.span(nvl.output_tokens)} tokens, not {fmt.span(raw.avg_output)}.
-    - **Throughput only echoes the offered load:** {fmt.span(raw.throughput)} requests a second,
-    against {fmt.span(raw.request_rate)} offered. Formats are compared by latency.
-    - **`avg_e2e_latency` becomes `e2e_p50_ms`.** Inferred from the likely harness,
-    `eth-easl/Scratchpad`: it is a median, in milliseconds.
-    - **Answers change length with the format,** most for {fmt.name(widest)}:
-    {fmt.span(lengths.loc[widest])} tokens. Time per token is therefore compared beside latency.
-    - **Only {(nvl.precision == "bf16").sum()} models have an unquantized run,** which leaves
-    {len(quantization.pairs(nvl))} matched pairs.""",
+describe("h100-quantization")
+
+# %% [markdown]
+# These are open loops, each run once. **The publisher, the licence and the engine are unknown.** Inferred: the unquantized checkpoints ran in BF16, and only the small models have one.
+#
+# - **Lengths are converted from conversations to requests.** Prompts × mean output × `throughput` ÷ `output_throughput` is a whole number on every row. Inferred: the conversations became that many requests, and lengths were summed over each, while the rates count requests.
+# - **Throughput only echoes the offered load,** so formats are compared by latency.
+# - **`avg_e2e_latency` becomes `e2e_p50_ms`.** Inferred from the likely harness, `eth-easl/Scratchpad`: it is a median, in milliseconds.
+# - **Answers change length with the format.** Time per token, which includes the prompt, is therefore compared beside latency.
+
+# %%
+raw = datasets.published("h100-quantization")
+raw = raw.eval("requests = num_prompts * avg_output * throughput / output_throughput")
+raw[["num_prompts", "requests", "request_rate", "throughput"]].agg(["min", "max"]).rename_axis(
+    "end"
 )
-audited("h100-quantization")
 
 # %% [markdown]
 # ## llama.cpp on a Raspberry Pi 5
 
 # %%
-provenance("pi5-llamacpp")
-pi = runs["pi5-llamacpp"]
-collapsed = edge.collapsed(pi)
-dense = pi.active_params_b == pi.params_b
-listed = pi[pi.model == "Llama-3.2-1B"].params_b.max()
-say(
-    f"""The runs put {pi.model.nunique()} models through llama-bench. The file does not name the device; its source
-    does, and gives {fmt.span(pi.threads)} threads, {fmt.span(pi.prompt_tokens)} prompt tokens and
-    {fmt.span(pi.output_tokens)} generated ones.""",
-    f"""- **{collapsed.sum()} runs collapse** to {fmt.span(pi.decode_tokens_per_s[collapsed])} tokens/s.
-    Inferred: the weights were being paged from storage. The smallest is
-    {fmt.number(pi.size_gb[collapsed].min())} GB, yet a dense model of
-    {fmt.number(pi.size_gb[dense & ~collapsed].max())} GB still runs, so size alone does not place the cliff.
-    - **{fmt.names(pi.model[~dense].unique())} are mixtures of experts.** Their active parameters are
-    added from their READMEs.
-    - **Q4_0_4_4 no longer exists.** llama.cpp removed it in December 2024, and repacks Q4_0 as it
-    loads. The measurements keep the old name, and advice gives the new one.
-    - **Parameter counts are as listed.** Inferred: tied embeddings are counted twice. Llama-3.2-1B is
-    listed at {listed} billion, against {fmt.number(catalog.load().model("Llama-3.2-1B").params_b)}.""",
-)
-audited("pi5-llamacpp")
+describe("pi5-llamacpp")
+
+# %% [markdown]
+# These are runs of llama-bench on a build of 2024, all at the same lengths, with no 16-bit baseline. The file does not name the device; its source does, with the threads and the lengths.
+#
+# - **The active parameters of the mixtures of experts** are added from their READMEs.
+# - **Q4_0_4_4 no longer exists.** llama.cpp removed it in December 2024, and repacks Q4_0 as it loads. The measurements keep the old name, and advice gives the new one.
+# - **Parameter counts are as listed.** Inferred: tied embeddings are counted twice.
+# - **Some runs collapse.** Inferred: the weights were being paged from storage. The sizes of those that did and did not overlap, so size alone does not place the cliff.
+
+# %%
+pi = runs["pi5-llamacpp"].assign(collapsed=edge.collapsed(runs["pi5-llamacpp"]))
+pi.groupby("collapsed").size_gb.agg(runs="size", smallest_gb="min", largest_gb="max")
 
 # %% [markdown]
 # ## FlashHead and W4A16 on Jetsons
 
 # %%
-provenance("jetson-flashhead")
-jetson = runs["jetson-flashhead"]
-say(
-    f"""{fmt.names(jetson.model.unique())} at batch size 1 on {jetson.device.nunique()} devices. **These
-    are the vendor's own figures for its own product.** The power mode is not stated.""",
-    f"""- **`tps` becomes `decode_tokens_per_s`, but includes the prompt.** `e2e` × `tps` is
-    {fmt.span(jetson.output_tokens)} on all {jetson.e2e_s.count()} rows that have both. Inferred: that
-    many tokens were generated, and the rate is over the whole response.
-    - **There is no time to first token,** and {jetson.e2e_s.isna().sum()} rows have no `e2e`.
-    - **Sizes are inferred** from each model's parameters and the format's bits, and the plain
-    checkpoints are taken to be BF16.
-    - **FlashHead is not lossless.** It approximates the output layer by clustered retrieval
-    (arXiv 2603.14591).""",
-)
-audited("jetson-flashhead")
+describe("jetson-flashhead")
+
+# %% [markdown]
+# **These are the vendor's own figures for its own product,** at a batch of 1. The power mode is not stated, and they say nothing of a GGUF file.
+#
+# - **Sizes are inferred** from each model's parameters and the format's bits, and the plain checkpoints are taken to be BF16.
+# - **FlashHead is not lossless.** It approximates the output layer by clustered retrieval (arXiv 2603.14591).
+# - **`tps` becomes `decode_tokens_per_s`, but includes the prompt.** There is no time to first token, and `e2e` × `tps` is the same on every row that has both. Inferred: that many tokens were generated, and the rate is over the whole response.
+
+# %%
+tokens = runs["jetson-flashhead"].eval("e2e_s * decode_tokens_per_s").round()
+tokens.value_counts(dropna=False).rename_axis("tokens").rename("rows")
 
 # %% [markdown]
 # ## llama.cpp on Macs and graphics cards
@@ -204,13 +174,29 @@ audited("jetson-flashhead")
 # `edge.estimate` is pooled over these and the two datasets above.
 
 # %%
-described("llamacpp-scoreboards", "llamacpp-benches")
+describe("llamacpp-scoreboards", "llamacpp-benches")
 
 # %% [markdown]
 # ## The quality of quantized models
 
 # %%
-described("smollm2-quality")
+describe("smollm2-quality")
+
+# %% [markdown]
+# ## What the audit doubts
+#
+# [The audit](../manual/audit.md) is run on the book's data as on yours. These are the runs that it doubts in the datasets that are kept as they were published.
+
+# %%
+published = [
+    "lora-finetuning",
+    "h100-serving",
+    "h100-quantization",
+    "pi5-llamacpp",
+    "jetson-flashhead",
+]
+findings = pd.concat({name: tpsbook.audit(runs[name]) for name in published}, names=["dataset"])
+findings.groupby(["dataset", "check"], sort=False).row.nunique().rename("runs")
 
 # %% [markdown]
 # ## The tidy tables
@@ -221,36 +207,26 @@ described("smollm2-quality")
 
 # %%
 for name, columns in tables.COLUMNS.items():
-    page.table(
-        pd.DataFrame([vars(column) for column in columns]),
-        {"name": "Column", "meaning": "Meaning", "measured": "Measured"},
-        f"The {name} table.",
-        most=len(columns),
-    )
+    listed = pd.DataFrame(map(vars, columns)).rename(columns={"name": "column"})
+    page.table(listed, ["column", "meaning", "measured"], f"The {name} table.", most=len(columns))
 
 # %% [markdown]
 # ## Published figures
 #
 # Datasheets, architectures, quality scores and SLO presets are in `data/reference/`, each row with
 # the source that it was taken from. Many of those sources are secondary copies of a vendor's table.
-# [The catalog](../manual/catalog.md) explains how to add your own.
+# [The catalog](../manual/catalog.md) explains how to add your own. These are the devices with most runs.
 
 # %%
-known = catalog.load()
 measured_on = pd.concat([each.get("gpu", each.get("device")) for each in runs.values()])
-commonest = dict.fromkeys(map(known.device, measured_on.value_counts().index))
-page.table(
-    pd.DataFrame([vars(device) for device in commonest if device]),
-    {
-        "name": "Device",
-        "memory_gb": "Memory (GB)",
-        "bandwidth_gb_per_s": "Bandwidth (GB/s)",
-        "bf16_tflops": "Dense 16-bit (TFLOP/s)",
-        "source": "Source",
-    },
-    f"Published figures for the devices with most runs. The catalog holds {len(known.devices)} devices and {len(known.models)} models.",
-    most=12,
+commonest = dict.fromkeys(
+    filter(None, map(catalog.load().device, measured_on.value_counts().index))
 )
+sheets = pd.DataFrame(map(vars, commonest)).head(12)
+sheets = sheets.rename(
+    columns={"name": "device", "memory_gb": "installed_gb", "bandwidth_gb_per_s": "peak_gb_per_s"}
+)
+sheets[["device", "installed_gb", "peak_gb_per_s", "bf16_tflops", "source"]]
 
 # %% [markdown]
 # `data/peers/` holds other planners' predictions for the runs above, which

@@ -8,8 +8,6 @@
 # %%
 from typing import Optional
 
-import altair as alt
-import numpy as np
 import pandas as pd
 
 from tpsbook import charts, finetune, page
@@ -36,52 +34,37 @@ software: str = "stock"  # stock for transformers and PEFT as they come, or tune
 deadline_hours: Optional[Positive] = None  # Time allowed for the job.
 budget_usd: Optional[Positive] = None  # Money allowed for the job.
 usd_per_gpu_hour: Optional[Positive] = None  # One price for every kind of GPU.
-prices: Optional[dict[str, Positive]] = None  # Dollars a GPU-hour by kind of GPU.
+prices: Optional[dict[str, Positive]] = None  # Dollars a GPU-hour by kind of GPU; by default, the sizing chapter's examples.
 data: Paths = []  # Your results, each as PATH or PATH,COLUMN=VALUE; they are judged, and adjust the plan.
 labels: dict[str, str] = {}  # Values for columns that your files do not state.
 catalog_file: Optional[File] = None  # A file of your own devices and models.
 # fmt: on
 
 # %% tags=["checks"]
-DATASETS = ["h100-finetuning", "fms-acceleration", "llm-foundry"]
-chapter = page.Chapter("methods", globals(), bundled=DATASETS, table="finetune")
-catalog, runs = chapter.catalog, chapter.runs
-judged = runs.assign(**(verdicts := finetune.verdicts(runs, catalog))).loc[verdicts.index]
-stated = runs.dropna(subset=["method", "gpus"])
-own_runs, yours = (stated, judged) if chapter.own else (None, judged.head(0))
+chapter = page.Chapter("methods", globals())
+question = chapter.question
 
-# What is not asked for is taken from the reader's runs, if there are any.
-model = model or [*yours.model.mode(), "Llama-3.1-8B"][0]
-gpu = gpu or [*yours.gpu.mode(), "H100"][:1]
-seq_len = seq_len or round([*yours.seq_len.mode(), 2048][0])
-gpus = gpus or ([1, 2, 4, 8] if deadline_hours else [1])
-method = method or ["lora", "qlora", "full-bf16", "full"]
-model_name, gpu_name = catalog.known_model(model).name, catalog.known_device(gpu[0]).name
+# %% tags=["answer"]
+chapter.answer()
 
-settings = {"lora_targets": lora_targets, "lora_rank": lora_rank, "software": software}
-settings |= {"gradient_accumulation_steps": gradient_accumulation_steps}
-settings |= {"sharding": sharding, "network_gbit_per_s": network_gbit_per_s}
-job = settings | {"model": model, "gpu": gpu_name, "gpus": min(gpus), "seq_len": seq_len}
-job["global_batch"] = global_batch or min(gpus)
-jobs = pd.DataFrame(job | {"method": method})
-jobs = jobs.join(finetune.estimate(jobs, own_runs, catalog))
+# %% [markdown]
+# ## Calculator
+
+# %%
+chapter.calculator()
 
 # %% [markdown]
 # ## The runs
 #
-# The chapter holds each run against what the estimate expects of it, in speed and in memory.
+# The chapter holds each run against what the estimate expects of it, in speed and in memory. The book's own were made for it, with transformers, PEFT and bitsandbytes as they come.
 
 # %%
-judged = judged.eval("tokens = seq_len * global_batch / gpus")
-bundled = judged.head(0) if chapter.own else judged
+runs = chapter.runs.eval("tokens_per_gpu = seq_len * global_batch / gpus")
+judged = runs.join(finetune.verdicts(chapter.runs, chapter.catalog), how="inner")
+
+# %%
 page.needs(judged, "Name each run's model, GPU, method and sizes: `--set method=lora --set gpu=…`.")
-judged[["model", "method", "tokens", "tokens_per_s", "peak_memory_gb", "expected_peak_memory_gb"]]
-
-# %%
-evidence = """The main evidence is {{ runs|length|count('run') }} made for this book:
-{{ runs.model.nunique()|count('architecture') }} on {{ runs.gpu.str.split().str[1] }} GPUs, of which
-{{ runs.failed.sum() }} ran out of memory. They use transformers, PEFT and bitsandbytes as they come."""
-page.say(evidence, bundled, runs=runs)
+judged.groupby(["gpu", "method"]).model.agg(runs="size", models="nunique")
 
 # %% [markdown]
 # ## Where the memory goes
@@ -107,58 +90,39 @@ page.say(evidence, bundled, runs=runs)
 page.diagram("methods", "Memory during one step of full tuning. With LoRA the gradients are tiny.")
 
 # %% [markdown]
-# The estimate counts each part at the fullest moment. To check the count, take the load at which most methods were measured, and stack the parts against the peak that PyTorch reported.
-
-# %%
-PARTS = ["weights", "optimizer", "gradients", "activations", "logits", "buffers"]
-MEMORY, PART = Field("gb", "Memory on one GPU (GB)"), Field("part", "Part")
-SETUP, METHOD = Field("setup", "Method"), Field("method", "Method")
-
-
-def stacked(rows: pd.DataFrame) -> pd.DataFrame:
-    """A row for each part of each setup's memory."""
-    parts = rows.rename(columns={f"{part}_gb": part for part in PARTS})
-    parts = parts.melt("setup", PARTS, var_name="part", value_name="gb")
-    return parts.astype({"part": pd.CategoricalDtype(PARTS)})
-
+# The estimate counts each part at the fullest moment. To check the count, hold its sum against the peak that PyTorch reported.
 
 # %%
 peaks = judged.dropna(subset="peak_memory_gb")
-peaks = peaks.assign(miss=(peaks.expected_peak_memory_gb / peaks.peak_memory_gb - 1).abs())
-recomputes = peaks.gradient_checkpointing.map({True: ", checkpointed", False: ""}).fillna("")
-peaks["setup"] = peaks.method + recomputes.astype(str)
 page.needs(peaks, "Record `peak_memory_gb`, as [the measuring script](#measure-your-own-gpu) does.")
 
 # %%
-LOAD = ["model", "gpu", "gpus", "seq_len", "global_batch"]
-fullest = peaks.assign(setups=peaks.groupby(LOAD, dropna=False).setup.transform("nunique"))
-shown = peaks.merge(fullest.nlargest(1, ["setups", "tokens"])[LOAD]).drop_duplicates("setup")
-shown[["setup", *(f"{part}_gb" for part in PARTS), "peak_memory_gb"]]
-
-# %%
-look = {"shape": "diamond", "size": 90, "fill": "black", "stroke": "white", "opacity": 1}
-marks = alt.Chart(shown[["setup", "peak_memory_gb"]]).mark_point(**look)
-marks = marks.encode(x="peak_memory_gb", y=alt.Y("setup", sort=None), tooltip="peak_memory_gb")
-
-# %%
-chart = charts.bars(stacked(shown), MEMORY, SETUP, PART, stack=True) + marks
-title = "The count is within {{ worst|percent }} of each peak in these runs ({{ n }})"
-caption = "Bars are counted, and diamonds measured: {{ model }} with {{ tokens }} tokens a step."
-charts.show(chart, title, caption, shown, worst=peaks.miss.max(), n=len(peaks))
+charts.show(
+    charts.parity(peaks, "peak_memory_gb", "expected_peak_memory_gb", "method", tooltip=["model"]),
+    "Memory as it is counted, against memory as it was measured",
+    "A mark is one run. On the line, the two agree.",
+)
 
 # %% [markdown]
-# The same count for your job, with checkpointing, says which methods are open. The line is what is left of the GPU after the driver's share and an allowance for gaps between tensors.
+# The same count for your job, at its smallest batch and with checkpointing, says which methods are open. The line is what is left of the GPU after the driver's share and an allowance for gaps between tensors. It can exceed the figure on the box, which counts in units of $2^{30}$ bytes where the book's GB is $10^9$.
 
 # %%
-limit = [Rule("x", jobs.usable_memory_gb.min(), "Usable")]
-chart = charts.bars(
-    stacked(jobs.eval("setup = method")), MEMORY, SETUP, PART, stack=True, rules=limit
-)
-title = """On {{ gpus }} × {{ gpu }}, there is room for {{ fitting }}
+jobs = pd.DataFrame(question.job | {"method": question.methods})
+jobs = jobs.join(finetune.estimate(jobs, question.runs, chapter.catalog))
 
-On {{ gpus }} × {{ gpu }}, no method fits"""
-caption = "Estimated: {{ name }} with a global batch of {{ global_batch }} × {{ seq_len }} tokens."
-charts.show(chart, title, caption, jobs, name=model_name, fitting=jobs.method[jobs.fits_in_memory])
+# %%
+parts = ["weights_gb", "optimizer_gb", "gradients_gb", "activations_gb", "logits_gb", "buffers_gb"]
+stacked = jobs.melt("method", parts, value_name="gb")
+
+# %%
+usable = Rule("x", jobs.usable_memory_gb.min(), "Usable")
+memory = Field("gb", "Memory on one GPU (GB)")
+charts.show(
+    charts.bars(stacked, memory, "method", "variable", stack=True, rules=[usable]),
+    "Where your job's memory goes, by method",
+    "Estimated for {{ gpus }} × {{ gpu }}, with a global batch of {{ global_batch }}.",
+    jobs,
+)
 
 # %% [markdown]
 # > **Takeaway.** The method sets the floor, and the tokens in a step set the rest. Look at the vocabulary before you blame the model's size.
@@ -176,10 +140,10 @@ charts.show(chart, title, caption, jobs, name=model_name, fitting=jobs.method[jo
 # %%
 def paired(rows: pd.DataFrame, column: str, before: object, after: object) -> pd.DataFrame:
     """Each GPU's speed and memory with a column at `after`, over those with it at `before`."""
-    rows = rows.eval("tokens = seq_len * global_batch / gpus\nspeed = tokens_per_s / gpus")
-    rows = rows.assign(lora_targets=rows.lora_targets.fillna("all-linear"))
+    rows = rows.eval("tokens_per_gpu = seq_len * global_batch / gpus\nspeed = tokens_per_s / gpus")
+    rows = rows.fillna({"lora_targets": "all-linear"})
     same = ["model", "gpu", "gpus", "method", "lora_targets", "gradient_checkpointing", "software"]
-    same = [name for name in [*same, "seq_len", "tokens"] if name != column]
+    same = [name for name in [*same, "seq_len", "tokens_per_gpu"] if name != column]
     old, new = (
         rows[rows[column].isin([value])].groupby(same, dropna=False)[["speed", "peak_memory_gb"]]
         for value in (before, after)
@@ -195,34 +159,39 @@ changes = {
 }
 pairs = pd.concat(changes, names=["change"]).reset_index("change")
 
-# %%
-medians = pairs.groupby("change")[["peak_memory_gb", "speed"]].median()
-page.needs(medians, "Run one job with checkpointing and without, or as `lora` and as `qlora`.")
-medians
+# %% [markdown]
+# A change is worth most at the top left, where it needs little memory and keeps its speed.
 
 # %%
-TOKENS, MODEL = Field("tokens", "Tokens per GPU per step", log=2), Field("model", "Model")
+page.needs(pairs, "Run one job with checkpointing and without, or as `lora` and as `qlora`.")
+
+# %%
 kept = Field("peak_memory_gb", "Memory that is still needed", format=".0%")
-speed, change = Field("speed", "Speed that is kept", format=".0%"), Field("change", "Change")
-about, even = [MODEL, METHOD, TOKENS], [Rule("y", 1)]
-chart = charts.points(pairs, kept, speed, change, rules=even, tooltip=about)
+charts.show(
+    charts.points(pairs, kept, "speed", "change", rules=[Rule("y", 1)], tooltip=["model"]),
+    "What each saving of memory costs in speed",
+    "Measured: pairs of runs at the same load on each GPU.",
+)
+
+# %% [markdown]
+# The count of FLOPs does not settle which method is fastest. Here is each method's speed as a share of LoRA's, by load.
 
 # %%
-title = "The median speed that is kept is {{ speeds|each('percent', 'with') }}"
-caption = "Measured: {{ n|count('pair') }} of runs at the same load on each GPU."
-speeds = medians.speed.rename(lambda name: name[0].lower() + name[1:])
-charts.show(chart, title, caption, pairs.dropna(subset=kept.name), speeds=speeds, n=len(pairs))
+rivals = {
+    name: paired(runs, "method", "lora", name) for name in ["qlora", "lora-bf16", "full-bf16"]
+}
+rivals = pd.concat(rivals, names=["method"]).groupby(["method", "tokens_per_gpu"]).speed.median()
 
 # %%
-four_bit = paired(bundled, "method", "lora", "qlora").groupby("tokens").speed.median()
-in_full = paired(bundled, "method", "lora", "full-bf16").speed.median()
-narrow = paired(bundled, "method", "lora", "lora-bf16").query("tokens >= 8192").speed.median()
-remark = """Two results go against the count of FLOPs. QLoRA has {{ small|times }} LoRA's speed with
-512 tokens a step, but {{ large|times }} with 8,192. And full tuning in BF16 has {{ full|times }} the
-speed of LoRA on all linear layers. Part of the cause is that PEFT keeps adapters in 32 bits and copies
-each one's input to match, which its 4-bit layers skip. With 16-bit adapters (`lora-bf16`), large LoRA
-steps are {{ narrow|times }} as fast. These describe this software's defaults, not the methods."""
-page.say(remark, small=four_bit.get(512), large=four_bit.get(8192), full=in_full, narrow=narrow)
+speed = Field("speed", "Speed against LoRA's", format=".0%")
+charts.show(
+    charts.lines(rivals.reset_index(), "tokens_per_gpu", speed, "method", rules=[Rule("y", 1)]),
+    "The other methods' speed, against LoRA's",
+    "Measured: medians of pairs of runs.",
+)
+
+# %% [markdown]
+# Unpacking four-bit weights takes the same time for any load, so it weighs on small steps. And PEFT keeps adapters in 32 bits and copies each one's input to match, which its 4-bit layers skip and 16-bit adapters (`lora-bf16`) avoid. These describe that software's defaults, not the methods.
 
 # %% [markdown]
 # > **Takeaway.** Checkpointing is the dearest saving, so spend spare memory on turning it off. Four-bit weights can pay for that.
@@ -235,74 +204,67 @@ page.say(remark, small=four_bit.get(512), large=four_bit.get(8192), full=in_full
 # $$ t_\text{step} \approx \max\left(L \cdot t_\text{launch},\; \frac{6NT}{F}\right) $$
 #
 # for $L$ layers on a GPU that sustains $F$ FLOPs a second. Step time should therefore be flat at first, and rise only once $T$ is large enough. A faster GPU, or a narrower model, moves that knee to the right.
+#
+# Take the commonest kind of run, so that only the model and the load differ.
 
 # %%
-KIND = ["gpu", "gpus", "method", "lora_targets", "gradient_checkpointing"]
-alike = judged.merge(judged.value_counts(KIND, dropna=False).head(1).reset_index()[KIND])
-steps = alike.groupby(["model", "tokens"], as_index=False).tokens_per_s.median()
-steps["step_s"] = steps.tokens / steps.tokens_per_s
-steps["gain"] = steps.tokens_per_s / steps.groupby("model").tokens_per_s.transform("first")
-page.needs(steps.query("gain > 1"), "Run one model at a small batch and at a large one.")
+kind = ["gpu", "gpus", "method", "lora_targets", "gradient_checkpointing"]
+alike = judged.merge(judged.value_counts(kind, dropna=False).head(1).reset_index())
 
 # %%
-chart = charts.lines(steps, TOKENS, Field("step_s", "Time for a step (s)", log=10), MODEL)
-title = (
-    "With {{ tokens }} tokens a step, {{ model }} trains {{ gain|times }} as fast as with fewest"
+steps = alike.groupby(["model", "tokens_per_gpu"], as_index=False).tokens_per_s.median()
+
+# %%
+page.needs(steps[1:], "Run one model at a small batch and at a large one.")
+steps = steps.eval("step_s = tokens_per_gpu / tokens_per_s")
+charts.show(
+    charts.lines(steps, "tokens_per_gpu", "step_s", "model"),
+    "The time of a step, as its load grows",
+    "Measured on {{ gpu }}. Where a line is flat, the GPU is waiting.",
+    alike,
 )
-caption = "Measured: {{ n|count('run') }} of {{ method }} on {{ gpu }}."
-best_gain = steps.query("gain > 1").nlargest(1, "gain")
-charts.show(chart, title, caption, best_gain, n=len(alike), method=alike.method, gpu=alike.gpu)
 
 # %% [markdown]
-# For your job, find the lightest load that reaches nine tenths of the best speed, memory aside.
+# For your job, estimate the same on one GPU, memory aside, and see where the arithmetic overtakes the launching.
 
 # %%
-loads = pd.DataFrame(job | {"method": method[0], "gpus": 1, "global_batch": 2 ** np.arange(9)})
-loads = loads.assign(seq_len=min(seq_len, 256)).eval("tokens = seq_len * global_batch")
-loads = loads.join(finetune.estimate(loads, own_runs, catalog))
-enough = loads[loads.tokens_per_s >= 0.9 * loads.tokens_per_s.max()]
-loads[["tokens", "tokens_per_s", "host_s", "compute_s"]]
+loads = pd.DataFrame(question.job | {"gpus": 1, "seq_len": 256, "global_batch": [1, 4, 16, 64]})
+loads = loads.join(finetune.estimate(loads, question.runs, chapter.catalog))
+loads = loads.eval("tokens_per_gpu = seq_len * global_batch")
 
 # %%
-finding = """Give {{ name }} about {{ tokens }} tokens a step on the {{ gpu }} (estimated, for
-{{ method }}). Pack short samples together to get there: accumulating gradients does not help."""
-page.takeaway(finding, enough, name=model_name)
+loads[["tokens_per_gpu", "host_s", "compute_s", "tokens_per_s"]]
+
+# %% [markdown]
+# > **Takeaway.** Give a GPU enough tokens a step to pass the knee. Pack short samples together to get there: accumulating gradients does not help.
 
 # %% [markdown]
 # ## What a second node costs
 #
 # A node holds up to eight GPUs. Beyond it, whatever they exchange also crosses the network, which may be a hundred times slower than the links inside. How much crosses depends on the sharding. FSDP gathers the whole model twice a step, $4N$ bytes, and full tuning adds $2N$ of gradients. DDP sums only the gradients, which for LoRA are a few hundred megabytes. Every step also waits for the slowest node.
 #
-# Estimate your job on eight GPUs and on sixteen, with about 8,192 tokens on each.
+# Estimate your job on eight GPUs and on sixteen, with 8,192 tokens on each.
 
 # %%
 ways = pd.DataFrame({"method": ["lora", "lora", "full"], "sharding": ["ddp", "fsdp", "fsdp"]})
-nodes = ways.merge(pd.DataFrame({"network_gbit_per_s": [10, 25, 100, 400, 1600]}), how="cross")
-nodes = pd.DataFrame(job, nodes.index).assign(**nodes, setup=nodes.method + ", " + nodes.sharding)
-sizes = [nodes.assign(gpus=n, global_batch=n * max(1, 8192 // seq_len)) for n in (8, 16)]
-one, two = (finetune.estimate(each, own_runs, catalog) for each in sizes)
+nodes = ways.merge(pd.Series([10, 25, 100, 400, 1600], name="network_gbit_per_s"), how="cross")
+nodes = pd.DataFrame(question.job, nodes.index).assign(**nodes, seq_len=2048)
 
 # %%
+one, two = (
+    finetune.estimate(nodes.assign(gpus=n, global_batch=4 * n), question.runs, chapter.catalog)
+    for n in (8, 16)
+)
 nodes["speedup"] = two.tokens_per_s / one.tokens_per_s
-nodes.pivot(index="network_gbit_per_s", columns="setup", values="speedup")
+nodes = nodes.assign(setup=nodes.method + ", " + nodes.sharding, basis="extrapolated")
 
 # %%
-network = Field("network_gbit_per_s", "Network (Gbit/s a node)", log=10)
-speedup = Field("speedup", "Two nodes over one (×)")
-chart = charts.lines(nodes.assign(basis="extrapolated"), network, speedup, SETUP, rules=even)
-at_100 = nodes.query("network_gbit_per_s == 100").set_index("setup").speedup
-title = """At 100 Gbit/s, two nodes give {{ s['lora, ddp']|times }} the speed of one with DDP,
-and {{ s['lora, fsdp']|times }} with FSDP"""
-caption = """Estimated for {{ name }} on {{ gpu }}, memory aside.
-No run has a network under 1,600 Gbit/s, so the slow end rests on the count of bytes."""
-charts.show(chart, title, caption, s=at_100, name=model_name, gpu=gpu_name)
-
-# %%
-clusters = finetune.weak_scaling(chapter.bundled.get("llm-foundry", runs)).query("gpus > 8")
-largest = clusters[clusters.gpus == clusters.gpus.max()]
-remark = """In the measured clusters, each of {{ rows.gpus }} GPUs keeps
-{{ rows.efficiency|percent }} of the speed that it has in the smallest cluster at the same load."""
-page.say(remark, rows=largest)
+charts.show(
+    charts.lines(nodes, "network_gbit_per_s", "speedup", "setup", rules=[Rule("y", 1)]),
+    "Two nodes against one, by the speed of the network between them",
+    """Estimated for your model and GPU, memory aside. No run has a network under 1,600 Gbit/s, so
+    the slow end rests on the count of bytes.""",
+)
 
 # %% [markdown]
 # > **Takeaway.** Over ordinary Ethernet, shard within a node or not at all. A sharded job on two nodes can be slower than on one.
@@ -310,51 +272,33 @@ page.say(remark, rows=largest)
 # %% [markdown]
 # ## The plan
 #
-# For each method and number of GPUs, try every batch, with checkpointing and without, sharded and not. Keep the fastest that leaves a tenth of the memory free, or else the fastest that fits. Of near ties, take the smaller. Then rank by cost among those that meet the limits. Cost is in GPU-hours unless you give `usd_per_gpu_hour` or `prices`.
+# For each method and number of GPUs, try every batch, with checkpointing and without, sharded and not. Keep the fastest that leaves a tenth of the memory free, or else the fastest that fits. Of near ties, take the smaller. Then rank by cost among those that meet the limits. Prices are examples unless you give `usd_per_gpu_hour` or `prices`.
 
 # %%
-fixed = settings | {"global_batch": global_batch, "gradient_checkpointing": gradient_checkpointing}
-search = {"methods": method, "gpu_counts": gpus, "max_global_batch": max_global_batch}
-search |= {"settings": fixed, "runs": own_runs, "catalog": catalog}
-search |= {"dataset_tokens": dataset_tokens, "deadline_hours": deadline_hours}
-price = dict.fromkeys(gpu if usd_per_gpu_hour else [], usd_per_gpu_hour) | (prices or {})
-plan = finetune.rank(model, gpu, seq_len=seq_len, prices=price, budget_usd=budget_usd, **search)
+plan = pd.DataFrame(question.plan)
+setup = ["method", "gpus", "gpu", "sharding", "gradient_checkpointing", "global_batch"]
+page.needs(plan.query("fits_in_memory"), "Nothing fits. The next section says what would.")
 
 # %%
-fitting = plan[plan.fits_in_memory]
-page.needs(fitting, "Nothing fits. The next section says what would.")
-columns = {"method": "Method", "gpus": "GPUs", "gpu": "Kind", "sharding": "Sharding"}
-columns |= {"gradient_checkpointing": "Checkpoints", "global_batch": "Batch"}
-columns |= {
-    "peak_memory_gb": "Peak (GB)",
-    "hours": "Hours",
-    "gpu_hours": "GPU-hours",
-    "usd": "Cost ($)",
-}
-caption = "Estimated, best first, with 90% intervals."
-page.table(fitting, columns, caption, intervals=["hours"], most=12)
-
-# %%
-caveats = fitting.head(12).caveat.str.split("; ").explode().replace("", None).dropna()
-page.say("Some of these figures are less sure than usual: {{ caveats }}.", caveats=caveats)
+page.table(
+    plan.query("fits_in_memory"),
+    [*setup, "hours", "usd", "feasible"],
+    "Estimated, best first, with 90% intervals.",
+    most=12,
+)
 
 # %% [markdown]
 # ## If it does not fit
 #
-# Some changes are smaller than others. A smaller batch, with gradients accumulated over more steps, leaves the training as it was. So do checkpointing and sharding. A lighter method changes what can be learned, more GPUs change the bill, and shorter samples cut the data. Search those in that order, for each method that has no room.
+# Some changes are smaller than others. A smaller batch, with gradients accumulated over more steps, leaves the training as it was. So do checkpointing and sharding. A lighter method changes what can be learned, more GPUs change the bill, and shorter samples cut the data. Search those in that order, for each method that has no room. A change keeps the rest of the job as it was, checkpointing included, so planning the changed job afresh may find a faster setup.
 
 # %%
-asked = plan.drop_duplicates("method").set_index("method", drop=False)
-asked = asked.filter([*job, "method", "gradient_checkpointing"]).to_dict("index")
-found = {name: finetune.remedies(each, own_runs, catalog).head(3) for name, each in asked.items()}
-remedies = pd.concat(found, names=["asked"]).reset_index("asked").reset_index(drop=True)
-remedies = finetune.job_cost(remedies, dataset_tokens, catalog=catalog)
+remedies = pd.DataFrame(question.remedies)
+page.needs(remedies, "No method that you asked for lacks room that a change could make.")
 
 # %%
-page.needs(plan[~plan.fits_in_memory], "Every method that you asked for fits.")
-columns = {"asked": "Asked for", "change": "Fits with", "peak_memory_gb": "Peak (GB)"}
-caption = "Estimated. For each method, the smallest change comes first."
-page.table(remedies, columns | {"hours": "Hours"}, caption, intervals=["hours"])
+columns = ["asked", "change", "gradient_checkpointing", "peak_memory_gb", "hours"]
+page.table(remedies, columns, "Estimated. For each method, the smallest change comes first.")
 
 # %% [markdown]
 # Software can make room too. A fused loss (`software=tuned`) halves the logits, and one that works in chunks nearly removes them. Optimizers in 8 bits and offloading to the CPU also save memory, but no run here has them, so the estimate refuses them.
@@ -364,15 +308,11 @@ page.table(remedies, columns | {"hours": "Hours"}, caption, intervals=["hours"])
 # Give the chapter one run, as a CSV file with the columns `model`, `method`, `gpu`, `gpus`, `seq_len`, `global_batch` and `tokens_per_s`, or [as the Trainer saved it](../manual/your-results.md). A run is *slow* if it falls below the 90% interval of a typical installation. One healthy run in twenty does, but only just.
 
 # %%
-yours = yours.sort_values("ratio")
-page.needs(yours, "To have a run judged: `tpsbook run methods --data run.csv`.")
-columns = {"model": "Model", "method": "Method", "gpu": "GPU", "tokens_per_s": "Tokens/s"}
-columns |= {"expected_tokens_per_s": "Expected", "verdict": "Verdict"}
-page.table(yours, columns, "Your runs, slowest first.", intervals=["expected_tokens_per_s"], most=8)
+page.needs(question.verdicts, "To have a run judged: `tpsbook run methods --data run.csv`.")
 
 # %%
-finding = "The likely causes for that {{ verdict }} run, the likeliest first: {{ causes }}."
-page.say(finding, yours.query("verdict != 'normal'"))
+columns = ["model", "method", "gpu", "tokens_per_s", "expected_tokens_per_s", "verdict", "causes"]
+page.table(question.verdicts, columns, "Your runs, the furthest below its estimate first.", most=8)
 
 # %% [markdown]
 # ## Equal speed is not equal quality
@@ -384,12 +324,6 @@ page.say(finding, yours.query("verdict != 'normal'"))
 # - **Training wholly in BF16 loses small updates.** They round to nothing, which Zamirai et al. show to harm accuracy, and cure by stochastic rounding or Kahan summation. `full-bf16` has neither, which is the price of its halved memory.
 #
 # > **Takeaway.** Let memory and the task choose the method, and speed choose the rest. If two methods fit, try both on a sample of your data.
-
-# %% [markdown]
-# ## Calculator
-
-# %%
-chapter.calculator(model=model, gpu=gpu_name, seq_len=seq_len, search=search, parts=PARTS)
 
 # %% [markdown]
 # ## Measure your own GPU
@@ -422,40 +356,39 @@ chapter.calculator(model=model, gpu=gpu_name, seq_len=seq_len, search=search, pa
 # - **How unusual layers behave.** Libraries differ in whether they adapt and quantize the experts of a mixture, and attention that falls back to storing its scores needs far more at long lengths.
 
 # %%
-audit = chapter.show_audit(runs.loc[judged.index])
+audit = chapter.show_audit()
 
 # %% [markdown]
 # ## Exercises
 
 # %%
-small = pd.DataFrame({"layers": [16], "width": 2048, "words": 128_000, "tokens": 8192})
-small["checkpoints_gb"] = small.eval("2 * layers * width * tokens / 1e9")
-small["logits_gb"] = small.eval("12 * words * tokens / 1e9")
+page.exercise(
+    """A model of 1.2 billion parameters has 16 layers of width 2,048 and 128,000 words. You tune it
+    with LoRA and checkpointing, 8,192 tokens a step, and run out of memory on a 12 GB card. Will
+    QLoRA help?""",
+    """No. The weights take only 2.4 GB and the checkpoints {{ checkpoints_gb }} GB, while the logits
+    take ${12}VT$, or **{{ logits_gb }} GB**. Halve the batch, or compute the loss in chunks.""",
+    checkpoints_gb=2 * 16 * 2048 * 8192 / 1e9,
+    logits_gb=12 * 128_000 * 8192 / 1e9,
+)
 
 # %%
-question = """A model of 1.2 billion parameters has {{ layers }} layers of width {{ width }} and
-{{ words }} words. You tune it with LoRA and checkpointing, {{ tokens }} tokens a step, and run out of
-memory on a 12 GB card. Will QLoRA help?"""
-solution = """No. The weights take only 2.4 GB and the checkpoints {{ checkpoints_gb }} GB, while the
-logits take ${12}VT$, or **{{ logits_gb }} GB**. Halve the batch, or compute the loss in chunks."""
-page.exercise(question, solution, small)
+page.exercise(
+    """The CPU takes 10 ms to launch each of 32 layers, and a busy GPU trains on 7,000 tokens/s. What
+    do steps of 512 tokens gain from a GPU twice as fast?""",
+    """Nothing. A step takes {{ launch_s|duration }} to launch, in which the GPU could do
+    **{{ launch_s * 7000 }} tokens**. The faster one would only wait longer.""",
+    launch_s=32 * 0.010,
+)
 
 # %%
-knee = pd.DataFrame({"layers": [32], "launch_ms": 10, "speed": 7000})
-question = """The CPU takes {{ launch_ms }} ms to launch each of {{ layers }} layers, and a busy GPU
-trains on {{ speed }} tokens/s. What do steps of 512 tokens gain from a GPU twice as fast?"""
-solution = """Nothing. A step takes {{ layers * launch_ms }} ms to launch, in which the GPU could do
-**{{ layers * launch_ms * speed / 1000 }} tokens**. The faster one would only wait longer."""
-page.exercise(question, solution, knee)
-
-# %%
-slow = pd.DataFrame({"tokens": [64e6], "hours": 88, "weights": 7e9, "tflops": 71})
-slow["achieved"] = slow.eval("6 * weights * tokens / (3600 * hours) / 1e12")
-question = """LoRA with checkpointing on {{ weights|compact }} parameters takes {{ hours }} hours for
-{{ tokens|compact }} tokens, on a card whose peak is {{ tflops }} TFLOP/s. Is that normal?"""
-solution = """No. At ${6}N$ FLOPs a token it achieves {{ achieved }} TFLOP/s, or
-**{{ (achieved / tflops)|percent }} of the peak**. Look for 8-bit weights, FP32 or offloading."""
-page.exercise(question, solution, slow)
+page.exercise(
+    """LoRA with checkpointing on 7 billion parameters takes 88 hours for 64 million tokens, on a card
+    whose peak is 71 TFLOP/s. Is that normal?""",
+    """No. At ${6}N$ FLOPs a token it achieves {{ tflops }} TFLOP/s, or **{{ (tflops / 71)|percent }}
+    of the peak**. Look for 8-bit weights, FP32 or offloading.""",
+    tflops=6 * 7e9 * 64e6 / (88 * 3600) / 1e12,
+)
 
 # %% [markdown]
 # ## References
@@ -469,12 +402,9 @@ page.exercise(question, solution, slow)
 # %% [markdown]
 # ## Rerun this page
 
-# %% tags=["answer"]
-chapter.answer(plan=plan, remedies=remedies, yours=yours, model=model_name, seq_len=seq_len)
+# %%
+savings = pairs.groupby("change", as_index=False)[["peak_memory_gb", "speed"]].median()
 
 # %%
-plan, remedies = (rows.assign(model=model_name) for rows in (plan, remedies))
-tables = {"choice": plan.head(1), "plan": plan, "remedies": remedies, "verdicts": yours}
-tables |= {"savings": medians.reset_index(), "audit": audit}
-values = {"hours": "Time (hours)", "peak_memory_gb": "Peak memory (GB)", "gpus": "GPUs"}
-chapter.finish(tables, headline="choice", met="feasible", by=["model"], values=values)
+tables = {"choice": plan.head(1), "plan": plan, "remedies": remedies, "savings": savings}
+chapter.finish(tables | {"verdicts": question.verdicts, "audit": audit})

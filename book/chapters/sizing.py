@@ -4,7 +4,6 @@
 # You have a model, a forecast of traffic and a promise about latency, and you must rent GPUs before you can measure anything. This chapter works out the fleet from the model's shape and the GPUs' datasheets, at the efficiencies that published benchmarks reach. It says how wrong that may be, and ends with the benchmark that would settle it. It builds on [Serving SLOs](serving.ipynb), which explains the latencies and the simulator.
 
 # %%
-import shlex
 from dataclasses import replace
 from typing import Optional
 
@@ -12,7 +11,8 @@ import numpy as np
 import pandas as pd
 
 import tpsbook
-from tpsbook import InputError, catalog, fmt, page, serving
+from tpsbook import charts, page, serving
+from tpsbook.charts import Field, Rule
 from tpsbook.page import Count, File, Fraction, Paths, Positive
 
 # %% tags=["parameters"]
@@ -45,52 +45,17 @@ catalog_file: Optional[File] = None  # A file of your own devices and models.
 # fmt: on
 
 # %% tags=["checks"]
-PUBLISHED = ["inferencemax", "llm-inference-bench"]
-chapter = page.Chapter("sizing", globals(), bundled=PUBLISHED, table="serving")
-given, known = chapter.given, chapter.catalog
-runs, notices = None, []
-if chapter.own:
-    asked = {"model": [model], "gpu": gpu, "gpus": gpus or [], "precision": precision or []}
-    asked = {name: each[0] for name, each in asked.items() if name in given and len(each) == 1}
-    runs = serving.identified(chapter.runs, asked, known)
-    model, notices = model if "model" in given else runs.model.mode()[0], runs.attrs["notices"]
+chapter = page.Chapter("sizing", globals())
+question = chapter.question
 
-# %% tags=["checks"]
-example_prices = not given & {"prices", "usd_per_gpu_hour"}
-own_prices = (prices or {}) if example_prices or "prices" in given else {}
-if "gpu" not in given and (chapter.own or (own_prices and not example_prices)):
-    gpu = [*([] if example_prices else own_prices), *(runs.gpu if chapter.own else [])]
-kinds = list(dict.fromkeys(known.known_device(name).name for name in gpu))
-price = {known.known_device(name).name: usd for name, usd in own_prices.items()}
-price = {name: price.get(name, usd_per_gpu_hour) for name in kinds}
-unpriced = [name for name in kinds if not price[name]]
-if unpriced and own_prices and not example_prices:
-    raise InputError(f"prices has none for {fmt.join(unpriced)}.")
+# %% tags=["answer"]
+chapter.answer()
 
-# %% tags=["checks"]
-if target_users and (request_rate or trace):
-    raise InputError("Give the load as target_users, or as request_rate or trace, but not both.")
-if trace and (clash := given & {"input_tokens", "output_tokens", "length_spread"}):
-    raise InputError(f"A trace has its own lengths, so leave out {fmt.join(sorted(clash))}.")
-requests = serving.read_trace(trace or "azure-conversation")
-load = "concurrency" if target_users else "request_rate"
-traffic = serving.Traffic(input_tokens, output_tokens, length_spread, prefix_share, load)
-traffic = serving.Traffic.of(requests, prefix_share) if trace else traffic
-target = target_users or request_rate or (serving.trace_rate(requests) if trace else 20)
+# %% [markdown]
+# ## Calculator
 
-# %% tags=["checks"]
-presets = catalog.reference("slo-presets").set_index("name")[["ttft_p99_ms", "tpot_p99_ms"]]
-limits = {"ttft_p99_ms": ttft_p99_ms, "tpot_p99_ms": tpot_p99_ms}
-chosen = serving.agreed_limits(other_limits, {k: ms for k, ms in limits.items() if k in given})
-if slo_preset:
-    limits = presets.loc[chapter.choose("SLO preset", slo_preset, presets.index)].to_dict()
-slo = {name: ms for name, ms in (limits | chosen).items() if ms}
-
-# %% tags=["checks"]
-settings = {"engine": engine, "kv_precision": kv_precision}
-settings |= {"max_sequences": max_sequences, "token_budget": token_budget}
-options = serving.candidates(model, kinds, traffic, precision, gpus, known, **settings)
-shape = known.known_model(model)
+# %%
+chapter.calculator()
 
 # %% [markdown]
 # ## A fleet is copies of one replica
@@ -102,24 +67,6 @@ page.diagram("sizing", "Two replicas of two GPUs. Whatever the weights leave is 
 
 # %% [markdown]
 # State the load as a rate, at the busiest time that you must serve. People arrive whether or not the server keeps up, and the number of requests in flight is a result of its speed. `target_users` is for clients that really do send again the moment that an answer ends, such as batch jobs.
-
-# %%
-from tpsbook import charts
-from tpsbook.charts import Field, Rule
-
-unit = ("user", "users") if target_users else ("request a second", "requests a second")
-goal, promise = fmt.count(target, *unit), serving.slo_name(slo)
-published = chapter.bundled or {name: tpsbook.load(name) for name in PUBLISHED}
-
-# %%
-remark = """This page sizes {{ shape.name }} on {{ kinds }} for {{ goal }}, with a mean of
-{{ traffic.input_tokens|number(1) }} tokens in and {{ traffic.output_tokens|number(1) }} out.
-The SLO is {{ promise }}."""
-page.say(remark, shape=shape, kinds=kinds, goal=goal, traffic=traffic, promise=promise)
-notices += [*requests.attrs["notices"], *options.attrs["notices"]]
-notices += ["So short a trace says little about a p99."] * (len(requests) < 1000)
-page.note(*map(fmt.name, notices))
-
 
 # %% [markdown]
 # ## The cache decides how many requests fit
@@ -133,48 +80,46 @@ page.note(*map(fmt.name, notices))
 # - [Grouped-query attention](../appendix/glossary.md#term-GQA), or GQA, lets several query heads share one head of keys and values.
 # - [Multi-head latent attention](../appendix/glossary.md#term-MLA), or MLA, stores one short vector a layer and expands it when needed.
 # - A *sliding window* lets some layers forget all but the latest tokens.
+#
+# Here is $k$ in 16 bits for a model of each design, and for yours. It is for a token beyond any window.
 
 # %%
-designs = {"Llama-2-7b": "Every head", "Llama-3-8B": "GQA", "Llama-3.3-70B": "GQA"}
-designs |= {"DeepSeek-R1": "MLA", "gpt-oss-120b": "GQA and windows"}
-shapes = dict.fromkeys([*map(known.known_model, designs), shape])
-caches = pd.DataFrame({"name": s.name, "b": s.params_b, "k": s.kv_bytes_per_token} for s in shapes)
-caches = caches.assign(design=caches.name.map(designs))
-
-# %%
-columns = {"name": "Model", "design": "Caches by", "b": "Parameters (billions)"}
-columns["k"] = ("Cache a token (kB)", lambda size: fmt.number(size / 1000))
-page.table(caches, columns, "From each model's shape, in 16 bits, for a token beyond any window.")
+designs = {"Llama-2-7b": "Every head", "Llama-3-8B": "GQA", "DeepSeek-R1": "MLA"}
+designs["gpt-oss-120b"] = "GQA and windows"
+models = dict.fromkeys([*map(chapter.catalog.known_model, designs), question.model])
+pd.DataFrame(
+    [
+        (each.name, designs.get(each.name), each.params_b, each.kv_bytes_per_token)
+        for each in models
+    ],
+    columns=["model", "design", "params_b", "bytes_a_token"],
+)
 
 # %% [markdown]
 # Two models of nearly one size show the effect. Llama-2-7b keeps 32 heads of keys and values, and Llama-3-8B keeps 8.
 
 # %%
-pair = published["llm-inference-bench"].query("model in ['Llama-2-7b', 'Llama-3-8B']")
-pair = pair.query("gpu == 'H100 SXM' and gpus == 1 and engine == 'vllm' and concurrency == 64")
-speeds = pair.pivot_table("output_tokens_per_s", "input_tokens", "model")
-gain = speeds.reindex(columns=["Llama-2-7b", "Llama-3-8B"]).eval("`Llama-3-8B` / `Llama-2-7b`")
-speeds
+argonne = tpsbook.load("llm-inference-bench").query("model in ['Llama-2-7b', 'Llama-3-8B']")
+pair = argonne.query("gpu == 'H100 SXM' and gpus == 1 and engine == 'vllm' and concurrency == 64")
 
 # %%
-SPEED = Field("output_tokens_per_s", "Throughput (tokens/s)")
-length = Field("input_tokens", "Tokens in the prompt, and in the answer", log=2)
-chart = charts.lines(pair, length, SPEED, Field("model", "Model"))
-title = "A cache a quarter of the size gives up to {{ gain.max()|times }} the throughput"
-caption = "Measured by Argonne: batches of 64 on one H100 with vLLM, {{ n|count('run') }}."
-charts.show(chart, title, caption, gain=gain, n=len(pair))
+charts.show(
+    charts.lines(pair, "input_tokens", Field("output_tokens_per_s", "Tokens/s"), "model"),
+    "A cache a quarter of the size keeps its throughput at long lengths",
+    "Measured by Argonne: batches of 64 on one H100 with vLLM, with answers as long as the prompts.",
+)
 
 # %% [markdown]
-# Now your model. `candidates` listed every way to make a replica of it. Here is the smallest that fits on each kind of GPU.
+# Now your model. The question lists every way to make a replica of it. Here is the smallest that fits on each kind of GPU, with the requests of your longest length that its cache holds.
 
 # %%
-fitting = options[options.fits_in_memory].eval("room = kv_capacity_tokens // @traffic.longest")
-page.needs(fitting, "Nothing fits. Try `-p precision=w4a16`, more `gpus`, or shorter requests.")
-columns = {"gpu": "GPU", "precision": ("Format", fmt.precision), "gpus": "GPUs"}
-room = {"weights_gb": "Weights (GB)", "kv_capacity_tokens": "Cache (tokens)", "room": "Requests"}
-caption = "Estimated. Requests are counted at the longest: {{ longest }} tokens."
-smallest = fitting.drop_duplicates(["gpu", "precision"])
-page.table(smallest, columns | room, caption, longest=traffic.longest)
+candidates = pd.DataFrame(question.candidates).assign(model=question.model.name)
+smallest = candidates.query("fits_in_memory").drop_duplicates(["gpu", "precision"])
+smallest = smallest.assign(room=smallest.kv_capacity_tokens // question.traffic.longest)
+
+# %%
+page.needs(smallest, "Nothing fits. Try `-p precision=w4a16`, more `gpus`, or shorter requests.")
+smallest[["gpu", "precision", "gpus", "weights_gb", "kv_capacity_tokens", "room"]]
 
 # %% [markdown]
 # > **Takeaway.** Size memory for the batch, not for the weights. Two models with the same parameters can differ severalfold in the requests that they hold.
@@ -188,21 +133,17 @@ page.table(smallest, columns | room, caption, longest=traffic.longest)
 # Here $W$ is the bytes of weights, $B$ the batch, $c$ its mean context and $\beta$ one GPU's bandwidth. Only the first term shrinks. The sums are quick over [NVLink](../appendix/glossary.md#term-NVLink) and slow over PCIe or a network. The cache is split by head, so with more GPUs than $h_\text{kv}$ it is copied, and a latent cache is copied to every GPU.
 
 # %%
-h200 = published["inferencemax"].query("gpu == 'H200 SXM' and engine == 'vllm'")
+h200 = tpsbook.load("inferencemax").query("gpu == 'H200 SXM' and engine == 'vllm'")
 h200 = h200.query("input_tokens < 1000 and output_tokens < 1000")
-split = h200.query("model == 'Llama-3.3-70B'").eval("per_gpu = output_tokens_per_s / gpus")
-split = split.eval("user_speed = 1000 / tpot_mean_ms")
-split.pivot_table("per_gpu", "concurrency", "gpus")
+split = h200.query("model == 'Llama-3.3-70B'").eval("user_speed = 1000 / tpot_mean_ms")
+split = split.eval("tokens_per_s_per_gpu = output_tokens_per_s / gpus")
 
 # %%
-user_speed, per_gpu = Field("user_speed", "One user's tokens/s"), Field("per_gpu", "Tokens/s a GPU")
-USERS, GPUS = Field("concurrency", "Users", log=2), Field("gpus", "GPUs in a replica")
-chart = charts.lines(split, user_speed, per_gpu, GPUS, along="concurrency", tooltip=[USERS])
-paces = split.pivot_table("user_speed", "concurrency", "gpus").reindex(columns=[1, 8])
-title = "Eight GPUs answer {{ (paces[8] / paces[1])|times }} as fast as one"
-caption = """Measured by InferenceMAX: Llama-3.3-70B in FP8 on H200s with vLLM, at
-{{ users|number }} users a replica."""
-charts.show(chart, title, caption, paces=paces, users=split.concurrency)
+charts.show(
+    charts.lines(split, "user_speed", "tokens_per_s_per_gpu", "gpus", along="concurrency"),
+    "More GPUs in a replica answer faster, and each makes fewer tokens",
+    "Measured by InferenceMAX: Llama-3.3-70B in FP8 on H200s with vLLM. A point is a number of users.",
+)
 
 # %% [markdown]
 # > **Takeaway.** Split a model until it has room for a batch and meets the limit on pace. After that, add replicas: they scale perfectly, and slices do not.
@@ -219,101 +160,70 @@ charts.show(chart, title, caption, paces=paces, users=split.concurrency)
 
 # %%
 single = h200.query("gpus == 1").sort_values("concurrency")
-lightest = single.groupby("model").tpot_mean_ms.transform("first")
-single["slowdown"] = single.tpot_mean_ms / lightest
-heaviest = single[single.concurrency == single.concurrency.max()].set_index("model")
-single.pivot_table("tpot_mean_ms", "concurrency", "model")
+single["slowdown"] = single.tpot_mean_ms / single.groupby("model").tpot_mean_ms.transform("first")
 
 # %%
 slowdown = Field("slowdown", "Mean TPOT over that of the lightest load (×)")
-chart = charts.lines(single, USERS, slowdown, Field("model", "Model"))
-title = "The same rise in users lengthens a step {{ growth|each('times', 'for') }}"
-caption = """Measured by InferenceMAX on one H200 with vLLM. gpt-oss-120b uses 4 of its 128
-experts for a token, and Llama-3.3-70B is dense."""
-charts.show(chart, title, caption, growth=heaviest.slowdown)
+charts.show(
+    charts.lines(single, "concurrency", slowdown, "model"),
+    "Users slow a mixture more than they slow a dense model",
+    "Measured by InferenceMAX on one H200. gpt-oss-120b uses 4 of its 128 experts for a token.",
+)
 
 # %% [markdown]
 # > **Takeaway.** Size a mixture's memory, and its speed under load, by all of its parameters. Its active parameters tell you only about prompts and a lone user.
 #
 # ## Goodput: the load that keeps the promise
 #
-# Throughput counts every request, however late. [Goodput](../appendix/glossary.md#term-goodput) is the most load that a replica serves within the SLO, and it is the only load that you can sell. `goodput` finds it by simulating each candidate at several loads. A step's costs are bytes and FLOPs from the model's shape, over the datasheet's rates, times efficiencies pooled from published runs of other people's servers.
+# Throughput counts every request, however late. [Goodput](../appendix/glossary.md#term-goodput) is the most load that a replica serves within the SLO, and it is the only load that you can sell. The search finds it by simulating each candidate at several loads. A step's costs are bytes and FLOPs from the model's shape, over the datasheet's rates, times efficiencies pooled from published runs of other people's servers.
+#
+# Follow the best replica, if any meets the limits, to loads on either side of its goodput.
 
 # %%
-held = serving.goodput(fitting, traffic, slo, runs, known, prune=not gpus)
-held[["gpu", "gpus", "precision", "capacity", "capacity_low", "capacity_high", "binding"]].head(8)
-
-# %% [markdown]
-# A fleet is the target over that capacity, less the headroom, rounded up to whole replicas. `rank` does that and sorts by price.
-
-# %%
-ranked = serving.rank(held, target, {} if unpriced else price, headroom)
-formats = ranked.precision.map(fmt.precision)
-ranked["name"] = ranked.gpus.astype(str) + " × " + ranked.gpu + ", " + formats.astype(str)
-plan = ranked[ranked.meets_slo]
-best = plan.head(1)
-page.needs(plan, "No replica meets the SLO, so there is no fleet to draw.")
+chosen = [fleet for fleet in question.fleets[:1] if fleet["meets_slo"]]
+shares = [0.1, 0.4, 0.7, 0.9, 1, 1.1, 1.25]
+curve = pd.DataFrame(
+    question.at(best, share * best["capacity"]) for best in chosen for share in shares
+)
+page.needs(curve, "No replica meets the SLO, so there is no fleet to follow.")
 
 # %%
-levels = np.outer(best.capacity, [0.1, 0.4, 0.7, 0.9, 1, 1.1, 1.25]).ravel()
-levels = np.unique(np.ceil(levels)) if target_users else levels
-curve = serving.load_curve(best, traffic, levels, runs, known).assign(basis="predicted")
-watched = next(name for name in [*best.binding, *slo, "ttft_p99_ms"] if name.endswith("_ms"))
-curve[["level", "requests_per_s", "ttft_p99_ms", "tpot_p99_ms"]]
-
-# %%
-level = Field("level", f"{unit[1].capitalize()}, on one replica")
-latency = Field(watched, f"{serving.latency_name(watched)} (ms)", log=10)
-chart = charts.lines(curve, level, latency, rules=[Rule("y", slo.get(watched), "SLO")])
-title = "A replica of {{ name }} holds {{ capacity|count(*unit) }}"
-caption = "Estimated, for the first choice. The band is a 90% interval."
-charts.show(chart, title, caption, best, unit=unit)
+binding = [best["binding"] for best in chosen if best["binding"] in question.slo]
+watched = [*binding, "tpot_p99_ms"][0]
+level = Field("level", "Load on one replica")
+limit = Rule("y", question.slo.get(watched), "SLO")
+charts.show(
+    charts.lines(curve.assign(basis="predicted"), level, watched, rules=[limit]),
+    "Latency against load, for the first choice",
+    "Estimated, in requests a second or users. The band is a 90% interval.",
+)
 
 # %% [markdown]
 # Latency climbs faster than load. Slower steps keep requests in the server for longer, which makes the batch larger and the steps slower still. That feedback also magnifies any error in the estimate, so the interval on a fleet is wider than the one on a step.
 #
 # ## The plan
 #
-# Here is the best replica for each kind of GPU and format. `results.json` has the others.
+# A fleet is the target over a replica's goodput, less the headroom, rounded up to whole replicas. Here is the best for each kind of GPU and format, within four times the cost of the first. Where a fleet has no interval, a slow installation would miss the SLO at any size.
 
 # %%
-finalists = plan.drop_duplicates(["gpu", "precision"])
-fleet = {"name": "One replica", "capacity": "Holds", "replicas": "Replicas"}
-fleet |= {"total_gpus": "GPUs", "usd_per_hour": ("An hour", fmt.usd)}
-fleet |= {"binding": ("Stopped by", serving.latency_name), "cause": "Because of"}
-caption = """Estimated for {{ goal }}, with {{ headroom|percent }} spare. In brackets is a 90%
-interval; where there is none, a slow installation would miss the SLO at any size."""
-page.table(finalists, fleet, caption, intervals=["total_gpus"], goal=goal, headroom=headroom)
+plan = chapter.ask().options
+finalists = plan.drop_duplicates(["gpu", "precision"]).assign(basis="predicted")
+
+# %%
+columns = ["name", "capacity", "total_gpus", "usd_per_gpu_hour", "usd_per_hour", "binding"]
+page.table(finalists, columns, "Estimated, with 90% intervals. The default prices are examples.")
 
 # %% tags=["cover"]
-bill = Field("usd_per_hour", "Dollars an hour", log=2)
-bill = Field("total_gpus", "GPUs", log=2) if unpriced else bill
-FLEET = ["total_gpus", "gpu", "format"]
-source = "Prices are examples." if example_prices and not unpriced else ""
-drawn = finalists[finalists[bill.name] <= 4 * finalists[bill.name].min()]
-drawn = drawn.assign(basis="predicted", format=formats)
-drawn["fleet"] = [f"{n:,.0f} × {kind}, {each}" for n, kind, each in drawn[FLEET].to_numpy()]
-chart = charts.dots(drawn, bill, Field("fleet", "Fleet"), Field("format", "Format"))
-title = """{{ shape.name }} at {{ goal }} takes {{ total_gpus }} × {{ gpu }} in
-{{ precision|precision }}"""
-caption = "Estimated, with 90% intervals, for fleets within four times the best. " + source
-charts.show(chart, title, caption, best, shape=shape, goal=goal)
+bill = "usd_per_hour" if question.prices.comparable else "total_gpus"
+charts.show(
+    charts.dots(finalists, bill, "name", "precision", tooltip=["total_gpus"]),
+    "What the same traffic costs, by the kind of replica that serves it",
+    "Estimated for {{ model }}, with 90% intervals. The default prices are examples.",
+    finalists,
+)
 
-# %%
-remark = """The prices of a GPU-hour are {{ usd|each('usd', 'for') }}. Set yours with
-`-p prices=H100=2.2,H200=3`."""
-page.say(remark, plan, usd=pd.Series({} if unpriced else price))
-remark = "At the full load, the first choice costs {{ usd|usd }} a million output tokens."
-millions = np.nan if target_users else 3600 * target * traffic.output_tokens / 1e6
-page.say(remark, usd=best.usd_per_hour / millions)
-page.note("With no price for {{ kinds }}, the fewest GPUs come first.", kinds=unpriced)
-
-# %%
-rivals = finalists[finalists.gpu != finalists.gpu.head(1).max()].head(1)
-finding = """The next kind of GPU, {{ gpu }}, would match the first choice at
-{{ (usd_per_gpu_hour * cheapest / usd_per_hour)|usd }} a GPU-hour instead of
-{{ usd_per_gpu_hour|usd }}. Where the intervals overlap, get quotes for both and measure both."""
-page.takeaway(finding, rivals, cheapest=plan.usd_per_hour.min())
+# %% [markdown]
+# > **Takeaway.** Where the intervals of two fleets overlap, get quotes for both and measure both.
 
 # %% [markdown]
 # Fewer bits usually win on price. [Quantization](quantization.ipynb) weighs what they cost in quality, and `-p precision=fp8,w4a16` brings 4-bit weights into the ranking.
@@ -328,56 +238,51 @@ page.takeaway(finding, rivals, cheapest=plan.usd_per_hour.min())
 changes = {"As planned": {}, "KV cache in FP8": {"kv_precision": "fp8"}}
 changes["At most 16 requests running"] = {"max_sequences": 16}
 changes["At most 512 tokens a step"] = {"token_budget": 512}
-variants = [best.assign(change=name, **change) for name, change in changes.items()]
-tuned = serving.goodput(pd.concat(variants[1:], ignore_index=True), traffic, slo, runs, known)
+cached = replace(question.traffic, prefix_share=(1 + prefix_share) / 2)
+changes["Half of the prefill cached"] = {"traffic": cached}
 
 # %%
-cached = replace(traffic, prefix_share=(1 + prefix_share) / 2)
-halved = serving.goodput(best.assign(change="Half of the prefill cached"), cached, slo, runs, known)
-tuned = pd.concat([variants[0], tuned, halved], ignore_index=True)
-shown = {"change": "Change", "capacity": f"Holds ({unit[1]})"}
-shown |= {name: fleet[name] for name in ["binding", "cause"]}
-page.table(tuned, shown, "Estimated for one replica of {{ name }}.", name=best.name)
+tuned = pd.DataFrame(
+    question.variant(best, change=name, **change)
+    for best in chosen
+    for name, change in changes.items()
+)
+
+# %%
+page.table(tuned, ["change", "capacity", "binding", "cause"], "Estimated, with 90% intervals.")
 
 # %% [markdown]
 # > **Takeaway.** Find what binds before you rent more. `kv_precision`, `prefix_share`, `max_sequences` and `token_budget` each rerun the whole ranking.
 #
 # ## Bursts and long prompts
 #
-# A benchmark sends equal requests at random, independent moments, which is a Poisson process. Real traffic is worse in two ways. A few very long prompts stall everyone who shares their steps, and requests come in bursts that outrun the replica for a while. A *trace* records both: each request's arrival time and lengths. `-p trace=FILE` plans for yours. Without one, this section uses an hour of a chat service on Azure.
+# A benchmark sends equal requests at random, independent moments, which is a Poisson process. Real traffic is worse in two ways. A few very long prompts stall everyone who shares their steps, and requests come in bursts that outrun the replica for a while. A *trace* records both: each request's arrival time and lengths. `-p trace=FILE` plans for yours. Without one, this section uses an hour of a chat service on Azure, with its lengths scaled to your means.
 #
 # To tell the two effects apart, swap in Poisson arrivals, mean lengths, or both. A replica gets every $n$th request, as it would behind a balancer, and is judged on the busiest 1,000 in a row. To reach a rate above the trace's own, its clock is sped up.
 
 # %%
-longest = min(shape.context_window or np.inf, max([traffic.longest, *best.kv_capacity_tokens]))
-real = requests.query("input_tokens + output_tokens <= @longest")
-means = real[["input_tokens", "output_tokens"]].mean().round()
-gaps = np.random.RandomState(0).exponential(1 / serving.trace_rate(real), len(real))
-real.describe(percentiles=[0.5, 0.99]).drop(columns="arrival_s")
+kinds = {}
+for best in chosen:
+    real = pd.DataFrame(question.bursty(best).trace.rows())
+    means = real[["input_tokens", "output_tokens"]].mean().round()
+    poisson = np.random.RandomState(0).exponential(1 / serving.trace_rate(real), len(real)).cumsum()
+    kinds["Poisson, mean lengths"] = real.assign(arrival_s=poisson, **means)
+    kinds["Poisson, real lengths"] = real.assign(arrival_s=poisson)
+    kinds["Real arrivals, mean lengths"] = real.assign(**means)
+    kinds["As recorded"] = real
 
 # %%
-traces = {"Poisson, mean lengths": real.assign(arrival_s=gaps.cumsum(), **means)}
-traces["Poisson, real lengths"] = real.assign(arrival_s=gaps.cumsum())
-traces["Real arrivals, mean lengths"] = real.assign(**means)
-traces["As recorded"] = real
-
-# %%
-kinds_of_traffic = {name: serving.Traffic.of(each, prefix_share) for name, each in traces.items()}
-replayed = pd.concat(
-    serving.goodput(best.assign(traffic=name), each, slo, runs, known)
-    for name, each in kinds_of_traffic.items()
+replayed = pd.DataFrame(
+    question.replayed(chosen[0], trace) | {"traffic": name} for name, trace in kinds.items()
 )
-replayed[["traffic", "capacity", "binding"]]
 
 # %%
 rate = Field("capacity", "Mean requests a second that one replica holds")
-chart = charts.bars(replayed.assign(basis="predicted"), rate, Field("traffic", "Traffic"))
-kept = replayed.capacity.tail(1).max() / replayed.capacity.head(1).replace(0, np.nan).max()
-title = """With the recorded traffic, a replica holds {{ kept|percent }} of the mean rate that a
-benchmark would show"""
-caption = """Estimated for {{ name }}, from {{ n|count('request') }} with a mean of
-{{ means.input_tokens }} tokens in and {{ means.output_tokens }} out."""
-charts.show(chart, title, caption, best, kept=kept, n=len(real), means=means)
+charts.show(
+    charts.bars(replayed.assign(basis="predicted"), rate, "traffic"),
+    "What bursts and uneven lengths take from a replica",
+    "Estimated for the first choice, at the same mean lengths throughout.",
+)
 
 # %% [markdown]
 # > **Takeaway.** A mean rate and mean lengths flatter a fleet. Plan on a trace of your own if you can; `-p trace=azure-code` shows a far burstier service. Its answers are short too, so that a single stall breaks a limit on TPOT; a limit on end-to-end latency may suit such traffic better.
@@ -385,55 +290,22 @@ charts.show(chart, title, caption, best, kept=kept, n=len(real), means=means)
 # ## How wrong the estimate may be
 #
 # The estimate describes a typical installation, and yours has its own build, settings and host. To test it, whole groups of published runs were held out of the pooling and then estimated. The intervals come from those errors. Holding out a publisher is the nearest thing to your own case; holding out all but one of its runs shows what a single benchmark buys. [Serving predictions](../appendix/accuracy-serving.ipynb) has the details.
+#
+# These are the errors for dense models or for mixtures, as yours is. The weakest group is the held-out model, GPU or publisher, of 20 runs or more, whose intervals covered least.
 
 # %%
-family = "mixture" if shape.experts else "dense"
 errors = serving.estimate_errors().query("metric in ['tpot_mean_ms', 'ttft_mean_ms']")
 weakest = errors.query("runs >= 20").groupby(["held_out", "metric"]).coverage_pct.min()
-errors = errors[errors.group == family].join(weakest.rename("weakest_pct"), ["held_out", "metric"])
+family = "mixture" if question.model.experts else "dense"
+errors = errors.query("group == @family").join(
+    weakest.rename("weakest_pct"), ["held_out", "metric"]
+)
 
 # %%
-columns = {"held_out": ("Held out", lambda group: f"A {group}".replace("gpu", "GPU"))}
-columns |= {"metric": ("Of", serving.latency_name), "runs": "Runs"}
-shares = {"median_pct": "Median error", "coverage_pct": "Covered", "weakest_pct": "Weakest group"}
-columns |= {name: (title, "{:.0f}%".format) for name, title in shares.items()}
-caption = """For {{ family }} models, with the share of runs that the 90% intervals covered. The
-weakest group is the held-out model, GPU or publisher, of 20 runs or more, with the lowest share."""
-page.table(errors, columns, caption, family=family.replace("mixture", "mixture-of-experts"))
-
-# %% [markdown]
-# `serving.estimate` answers for any one configuration. Ask it about a replica of the first choice, at its share of the load and with Poisson arrivals.
-
-# %%
-lengths = {"input_tokens": traffic.input_tokens, "output_tokens": traffic.output_tokens}
-config = best.filter([*serving.SYSTEM, *settings]).assign(**lengths, prefix_share=prefix_share)
-config[load] = np.ceil(best.level) if target_users else best.level
-expected = serving.estimate(config.assign(length_spread=length_spread), runs, known)
-
-# %%
-columns = {name: f"{serving.latency_name(name)} (ms)" for name in ["tpot_mean_ms", *slo]}
-caption = "What the benchmark below should show: estimated, with 90% intervals."
-page.table(expected, columns, caption, intervals=list(columns))
-caveat = "No pooled run is near this replica and load, so the error may be larger than these."
-page.note(caveat, expected[expected.extrapolated])
+errors[["held_out", "metric", "runs", "median_pct", "coverage_pct", "weakest_pct"]]
 
 # %% [markdown]
 # Any run of your own, even one, pulls the estimate towards your installation and narrows its interval, most of all for the model, GPU and load that it measured.
-
-# %%
-typical = serving.goodput(best if chapter.own else best.head(0), traffic, slo, None, known)
-finding = """Your runs ({{ n }}) put the first choice's capacity at {{ capacity|count(*unit) }}
-({{ [capacity_low, capacity_high]|number }}). Without them it would be {{ before.capacity|number }}
-({{ [before.capacity_low.min(), before.capacity_high.max()]|number }})."""
-page.takeaway(finding, best, before=typical, n=len(runs) if chapter.own else None, unit=unit)
-
-# %% [markdown]
-# ## Calculator
-#
-# Every answer here comes from the capacities above. The command beneath it takes any other model, GPU, lengths, limits or prices.
-
-# %%
-chapter.calculator(held=ranked, load=load, target=target, price={} if unpriced else price)
 
 # %% [markdown]
 # ## What to do
@@ -444,14 +316,18 @@ chapter.calculator(held=ranked, load=load, target=target, price={} if unpriced e
 # 4. **Feed the result back**, and order the fleet that the narrower interval calls for. Add a replica if you must survive the loss of one.
 
 # %%
-page.needs(best, "There is nothing to confirm until some replica meets the SLO.")
-name = chapter.parameters["model"] if "model" in given else model
-for choice in best.assign(model=name).to_dict("records"):
-    page.say("Set `MODEL` to a checkpoint of the model. Start the server, and then the client:")
-    page.say(f"````bash\n{serving.commands(choice, traffic, shape)}\n````")
-    again = f"{chapter.command(without=['gpu'])} -p {shlex.quote('gpu=' + ','.join(kinds))}"
-    page.say("Then let the result correct this page:")
-    page.say(f"````bash\n{again} --data {serving.labelled_result(choice, traffic)}\n````")
+for best in chosen:
+    named = best | {"model": chapter.parameters["model"]} if "model" in chapter.given else best
+    page.say(
+        "Set `MODEL` to a checkpoint of the model. Start the server, and then the client:",
+        f"````bash\n{serving.commands(best, question.traffic, question.model)}\n````",
+        "Then let the result correct this page:",
+        f"````bash\n{chapter.command()} --data {serving.labelled_result(named, question.traffic)}\n````",
+    )
+
+# %%
+expected = pd.DataFrame(question.at(best, best["level"]) for best in chosen)
+page.table(expected, ["tpot_mean_ms", *question.slo], "What it should show, with 90% intervals.")
 
 # %% [markdown]
 # The server makes FP8 weights from a 16-bit checkpoint by itself; any other format needs a checkpoint that is quantized already. With another engine, start its own server and keep the client. The client sends Poisson arrivals about the mean lengths, so it confirms the replica's speed and leaves a trace's bursts to the simulator.
@@ -472,28 +348,34 @@ audit = chapter.show_audit() if chapter.own else None
 # ## Exercises
 
 # %%
-question = """**Room for a batch.** A model has 80 layers and 8 heads of keys and values, each 128
-wide, cached in 2 bytes a number. Its weights take 70 GB, and the engine can use 74 GB of each
-GPU. How many requests of 2,000 tokens fit on one GPU, and on two?"""
-solution = """A token takes 2 × 80 × 8 × 128 × 2 = {{ token }} bytes. One GPU has 4 GB left, for
-{{ 4e9 // (2000 * token) }} requests. Two have 78 GB, for {{ 78e9 // (2000 * token) }}."""
-page.exercise(question, solution, token=2 * 80 * 8 * 128 * 2)
+page.exercise(
+    """**Room for a batch.** A model has 80 layers and 8 heads of keys and values, each 128 wide,
+    cached in 2 bytes a number. Its weights take 70 GB, and the engine can use 74 GB of each GPU. How
+    many requests of 2,000 tokens fit on one GPU, and on two?""",
+    """A token takes {{ token }} bytes. One GPU has 4 GB left, for {{ 4e9 // (2000 * token) }}
+    requests. Two have 78 GB, for {{ 78e9 // (2000 * token) }}.""",
+    token=2 * 80 * 8 * 128 * 2,
+)
 
 # %%
-question = """**Waking the experts.** A layer has 128 experts, and a token uses 4 at random. What
-share of them does a step read for 1 user, for 16 and for 64?"""
-solution = """One less the chance that every token passes an expert by: {{ shares[0]|percent }},
-{{ shares[1]|percent }} and {{ shares[2]|percent }}."""
-page.exercise(question, solution, shares=[1 - (1 - 4 / 128) ** users for users in (1, 16, 64)])
+page.exercise(
+    """**Waking the experts.** A layer has 128 experts, and a token uses 4 at random. What share of
+    them does a step read for 16 users, and for 64?""",
+    """One less the chance that every token passes an expert by: {{ (1 - passed**16)|percent }} and
+    {{ (1 - passed**64)|percent }}.""",
+    passed=1 - 4 / 128,
+)
 
 # %%
-question = """**Whole replicas.** A replica of 2 GPUs holds 5 requests a second, and one of 4 holds
-11. With 20% spare, which needs fewer GPUs for 3 requests a second? And for 35?"""
-solution = """They may take 4 and 8.8 a second. For 3, one of either will do, so the small one wins
-with {{ small[0] }} GPUs against {{ large[0] }}. For 35 the large one wins, with {{ large[1] }}
-against {{ small[1] }}. The most efficient replica is the cheapest only once you can fill it."""
-rates = np.array([3, 35])
-page.exercise(question, solution, small=2 * np.ceil(rates / 4), large=4 * np.ceil(rates / 8.8))
+page.exercise(
+    """**Whole replicas.** A replica of 2 GPUs holds 5 requests a second, and one of 4 holds 11. With
+    20% spare, which needs fewer GPUs for 3 requests a second? And for 35?""",
+    """They may take 4 and 8.8 a second. For 3, one of either will do, so the small one wins. For 35
+    the large one wins, with {{ large }} GPUs against {{ small }}. The most efficient replica is the
+    cheapest only once you can fill it.""",
+    small=2 * np.ceil(35 / 4),
+    large=4 * np.ceil(35 / 8.8),
+)
 
 # %% [markdown]
 # ## References
@@ -505,18 +387,6 @@ page.exercise(question, solution, small=2 * np.ceil(rates / 4), large=4 * np.cei
 #
 # ## Rerun this page
 
-# %% tags=["answer"]
-found = {"plan": plan, "ranked": ranked, "rivals": rivals, "options": options, "errors": errors}
-words = {"goal": goal, "promise": promise, "unit": unit, "name": serving.latency_name}
-found |= {"far": expected[expected.extrapolated]}
-chapter.answer(**found, **words, shape=shape, traffic=traffic, examples=example_prices, kept=kept)
-
 # %%
-chapter.notices += notices
-tables = {"plan": plan if len(plan) else ranked, "candidates": options}
-tables |= {"changes": tuned, "traffic": replayed}
-tables = {key: rows.assign(model=shape.name) for key, rows in tables.items()}
-tables |= {"errors": errors, "audit": audit}
-values = {"total_gpus": "GPUs", bill.name: bill.title}
-by = ["gpu", "gpus", "precision"]
-chapter.finish(tables, headline="plan", by=by, values=values, met="meets_slo")
+tables = {"plan": plan, "candidates": candidates, "changes": tuned, "traffic": replayed}
+chapter.finish(tables | {"errors": errors, "audit": audit})

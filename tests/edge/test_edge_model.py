@@ -33,10 +33,7 @@ def test_a_held_out_model_on_the_pi(pi, held_out, metric, median, mean):
     assert errors.median() <= median
     assert errors.mean() <= mean
     assert 0.85 <= covered(held_out, pi, metric)[sound].mean() <= 0.95
-    assert (
-        errors.mean()
-        < (100 * (edge.baseline(pi)[metric] / pi[metric] - 1).abs())[sound].mean()
-    )
+    assert errors.mean() < (100 * (edge.baseline(pi)[metric] / pi[metric] - 1).abs())[sound].mean()
 
 
 def test_no_collapsed_run_is_called_safe(pi, held_out):
@@ -52,7 +49,7 @@ def test_cross_validation_is_a_fit_on_the_other_runs(pi, held_out):
 
 
 def test_the_baseline_gives_the_known_prefill_error(pi):
-    errors = (100 * (edge.baseline(pi)[PREFILL] / pi[PREFILL] - 1).abs())
+    errors = 100 * (edge.baseline(pi)[PREFILL] / pi[PREFILL] - 1).abs()
     assert errors[~edge.collapsed(pi)].agg(["median", "mean"]).round(1).tolist() == [9.1, 18.1]
 
 

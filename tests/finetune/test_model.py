@@ -6,7 +6,8 @@ import pytest
 
 import tpsbook
 from tpsbook import InputError, TooFewRunsError, catalog, finetune
-from tpsbook._core.tuning import step, work as counting
+from tpsbook._core.tuning import step
+from tpsbook._core.tuning import work as counting
 
 JOB = {"model": "llama-7b", "gpu": "A100", "gpus": 2, "seq_len": 3000, "global_batch": 4}
 

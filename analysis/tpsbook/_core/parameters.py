@@ -2,6 +2,7 @@
 
 import ast
 import re
+import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -68,10 +69,12 @@ class Asked(SimpleNamespace):
         defaults = {name: each.default for name, each in known.items()}
         return cls(**defaults | convert(known, values), given=set(values))
 
+    def with_values(self, **values: Any) -> "Asked":
+        return Asked(**vars(self) | values | {"given": self.given | set(values)})
+
     def unless_given(self, **values: Any) -> "Asked":
         """With those values wherever the reader set none, such as the model of their runs."""
-        usual = {name: value for name, value in values.items() if not self.is_set(name)}
-        return Asked(**vars(self) | usual | {"given": self.given | set(usual)})
+        return self.with_values(**{k: v for k, v in values.items() if not self.is_set(k)})
 
     def is_set(self, name: str) -> bool:
         return name in self.given and getattr(self, name) is not None
@@ -137,6 +140,21 @@ def as_text(value: Any) -> str:
     if isinstance(value, list):
         return ",".join(map(as_text, value)) or "none"
     return str(value).lower() if value is None or isinstance(value, bool) else str(value)
+
+
+def command(verb: str, chapter: str, values: Mapping[str, Any]) -> str:
+    """The `tpsbook` command that sets those parameters."""
+    words = ["tpsbook", verb, chapter]
+    for name, value in values.items():
+        if name == "data":
+            words += [word for path in value for word in ("--data", path)]
+        elif name == "labels":
+            words += [word for pair in value.items() for word in ("--set", "=".join(pair))]
+        elif name == "catalog_file":
+            words += ["--catalog", value] if value else []
+        else:
+            words += ["-p", f"{name}={as_text(value)}"]
+    return shlex.join(words)
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tpsbook import _display
+from tpsbook import _display, fmt
 from tpsbook._core import parameters
 from tpsbook._errors import InputError, NotebookError, unknown
 from tpsbook._paths import BOOK, IS_CHECKOUT
@@ -206,6 +206,9 @@ def _reproducible(notebook: Any, metadata: dict[str, Any], shown: Mapping[str, A
         )
         if "injected-parameters" in (tags or []):
             cell.source = _injected_cell(shown)
+            declaring = notebook.cells[number - 1]
+            remark = f"# The next cell overrides {fmt.join(shown, most=99)}: edit it, not this."
+            declaring.source = f"{remark}\n{declaring.source}"
         if cell.cell_type == "code":
             cell.outputs = [output for output in cell.outputs if output.get("name") != "stderr"]
     return f"{nbformat.writes(notebook)}\n".encode()

@@ -1,6 +1,5 @@
 """An executed notebook as Markdown with figures in HTML: the body of a site page or a report."""
 
-import ast
 import json
 import re
 from collections.abc import Iterable, Mapping
@@ -13,17 +12,12 @@ from tpsbook import _display
 Cell = Mapping[str, Any]
 
 _TAKEAWAY = re.compile(r"^> \*\*Takeaway\.\*\* (.+)$", re.M)
-# A call that only says something, or a name that is given the text of a sentence.
-_WORDING = re.compile(
-    r"(page\.)?(say|takeaway|note|exercise|needs|skip|diagram)\(|chapter\.answer|charts\.show\(\w+,"
-    r"""|[a-z_]+ = r?(\"\"\"|"[A-Z{][^"]* [^"]* [^"]*"$)"""
-)
 
 
 def markdown(notebook: bytes, downloads: Mapping[str, tuple[str, str]]) -> str:
     """The whole page. `downloads` maps a link's text to its address and its file name."""
     cells = json.loads(notebook)["cells"]
-    # The short answer is worked out last, and read first.
+    # An appendix works out its summary last, and it is read first.
     first = [cell for cell in cells if "answer" in cell["metadata"].get("tags", [])]
     cells = [cells[0], *first, *(cell for cell in cells[1:] if cell not in first)]
     sections = accumulate(_text(cell["source"]).startswith("## ") for cell in cells)
@@ -70,31 +64,12 @@ def _cell(cell: Cell) -> str:
     source = _text(cell["source"])
     if cell["cell_type"] != "code":
         return _TAKEAWAY.sub(lambda box: _display.box("takeaway", "Takeaway", box[1]), source)
-    analysis = _without_wording(source)
-    code = [_fenced(analysis, "python")] if analysis else []
-    frames = [_text(each["data"]["text/html"]) for each in cell["outputs"] if _is_frame(each)]
-    code += [f'<div class="tps-frame">{" ".join(each.split())}</div>' for each in frames if each]
-    hidden = "\n\n".join(['<div class="tps-code">', *code, "</div>"]) if code else ""
-    return f"{hidden}\n\n{_outputs(cell)}"
-
-
-def _without_wording(source: str) -> str:
-    """A cell less its calls that only say something: their output is on the page already."""
-    lines = source.splitlines()
-    for statement in reversed(ast.parse(source).body):
-        if _WORDING.match(lines[statement.lineno - 1]):
-            del lines[statement.lineno - 1 : statement.end_lineno]
-    return "\n".join(lines).strip()
-
-
-def _is_frame(output: Mapping[str, Any]) -> bool:
-    """Whether an output is the frame that ends a cell, which shows and hides with its code."""
-    return output["output_type"] == "execute_result" and "text/html" in output["data"]
+    code = f'<div class="tps-code">\n\n{_fenced(source, "python")}\n\n</div>'
+    return f"{code}\n\n{_outputs(cell)}"
 
 
 def _outputs(cell: Cell) -> str:
-    shown = (each for each in cell["outputs"] if not _is_frame(each))
-    return bundles(each.get("data") or {"text/plain": each["text"]} for each in shown)
+    return bundles(each.get("data") or {"text/plain": each["text"]} for each in cell["outputs"])
 
 
 def _bundle(data: _display.Bundle) -> str:

@@ -1,7 +1,6 @@
 """One chapter as a notebook, its results, and a page that needs no other file."""
 
 import re
-import textwrap
 from base64 import b64encode
 from collections.abc import Mapping
 from html import escape, unescape
@@ -81,11 +80,11 @@ def body(markdown: str) -> str:
 
 
 def plain(markdown: str) -> str:
-    """Markdown as wrapped text for a terminal, less its figures and the titles of its boxes."""
+    """Markdown as text for a terminal, less its figures and the titles of its boxes."""
     html = re.sub(r'(?s)<figure.*?</figure>|<p class="tps-box-title">.*?</p>', "", body(markdown))
     parts = re.split(r"</p>|</li>", re.sub(r"<li>", "- ", html))
     texts = (" ".join(unescape(re.sub(r"<[^>]*>", "", part)).split()) for part in parts)
-    return "\n\n".join(textwrap.fill(text, 88, break_on_hyphens=False) for text in texts if text)
+    return "\n\n".join(filter(None, texts))
 
 
 def _static(name: str) -> str:

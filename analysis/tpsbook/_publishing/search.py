@@ -18,8 +18,7 @@ def _index_what_is_seen(app: Any) -> None:
         is_notebook = "tps-code-toggle" in page.astext()
         for node in list(page.findall(nodes.Element)):
             code = isinstance(node, nodes.literal_block) and is_notebook
-            frame = isinstance(node, nodes.raw) and 'class="tps-frame"' in node.astext()
-            if code or frame or isinstance(node, nodes.math | nodes.math_block):
+            if code or isinstance(node, nodes.math | nodes.math_block):
                 node.parent.remove(node)
         index_page(name, page, title)
 

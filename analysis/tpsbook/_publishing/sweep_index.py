@@ -9,6 +9,7 @@ import pandas as pd
 from tpsbook import _display, _readers, charts, fmt, page
 from tpsbook._publishing import pages, report
 from tpsbook._publishing.cache import Files
+from tpsbook.page._prose import as_markdown
 
 if TYPE_CHECKING:
     from tpsbook._publishing.sweep import Combination
@@ -113,7 +114,7 @@ def _chart(rows: pd.DataFrame, name: str, answer: charts.Field, keys: list[str])
     colour, panel = ([charts.Field(key, key.capitalize()) for key in keys] + [None, None])[:2]
     rows = rows.infer_objects().assign(basis="measured")
     if predicted := "extrapolated" in rows:
-        rows["basis"] = rows.extrapolated.map({True: "extrapolated", False: "predicted"})
+        rows["basis"] = rows.extrapolated.map({True: "extrapolated"}).fillna("predicted")
     if pd.api.types.is_numeric_dtype(rows[name]):
         wide = rows[name].min() > 0 and rows[name].max() / rows[name].min() >= 10
         x = charts.Field(name, name, log=10 if wide else None)
@@ -132,4 +133,6 @@ def _chart(rows: pd.DataFrame, name: str, answer: charts.Field, keys: list[str])
 def _link(chapter: str, combination: "Combination") -> str:
     if combination.error:
         return f"- {fmt.name(combination.label)}: **failed.** {fmt.name(combination.reason)}"
-    return f"- [{fmt.name(combination.label)}]({combination.folder}/{chapter}.html)"
+    link = f"[{fmt.name(combination.label)}]({combination.folder}/{chapter}.html)"
+    text = combination.results.get("answer", {}).get("text")
+    return f"- {link}: {as_markdown(text)}" if text else f"- {link}"

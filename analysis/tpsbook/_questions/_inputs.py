@@ -1,10 +1,9 @@
 """What a question is asked of: its parameters, the catalog, and the reader's runs or the book's."""
 
 import warnings
-from collections.abc import Callable, Sequence
-from copy import copy
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import pandas as pd
 
@@ -13,8 +12,6 @@ from tpsbook import _readers, catalog
 from tpsbook._core.parameters import Asked
 from tpsbook._errors import InputError
 
-Result = TypeVar("Result")
-
 
 class Inputs:
     """The reader's files replace the bundled datasets; with `table` given, only its files are read."""
@@ -22,7 +19,6 @@ class Inputs:
     def __init__(self, asked: Asked, bundled: Sequence[str], table: str | None) -> None:
         self.asked, self.own, self.names = asked, bool(asked.data), bundled
         self.catalog = catalog.load(asked.catalog_file)
-        self._remembered: dict[str, Any] = {}
         if asked.labels and not self.own:
             raise InputError("--set labels your own runs: name their files with --data.")
         sources = [_readers.Source.parse(each) for each in asked.data]
@@ -58,15 +54,3 @@ class Inputs:
         """The runs to answer from: the reader's, less the impossible ones, unless all are."""
         possible = self.read.drop(index=self.impossible.row) if self.own else self.read
         return possible if len(possible) else self.read
-
-    def with_values(self, **values: Any) -> "Inputs":
-        """The same files, with other parameters."""
-        other = copy(self)
-        other.asked = Asked(**vars(self.asked) | values | {"given": self.asked.given | set(values)})
-        return other
-
-    def remembered(self, work: Callable[[], Result], *key: object) -> Result:
-        """A slow result, such as a fit, which all questions of these files with that key share."""
-        if repr(key) not in self._remembered:
-            self._remembered[repr(key)] = work()
-        return self._remembered[repr(key)]

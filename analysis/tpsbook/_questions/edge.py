@@ -27,6 +27,7 @@ class Measured:
     device: str
     files: pd.DataFrame
     needs: Needs
+    was_asked: bool = False
 
     @property
     def plan(self) -> list[Row]:
@@ -35,7 +36,9 @@ class Measured:
     def judged(self, configs: list[Row], **changes: object) -> list[Row]:
         return []
 
-    file, prediction = property(lambda self: {}), property(lambda self: {})
+    @property
+    def prediction(self) -> Row:
+        return {}
 
     def answer(self) -> Answer:
         needs = self.needs
@@ -72,9 +75,11 @@ def question(inputs: Inputs) -> core.Question | Measured:
     if listed and not inputs.own:
         return core.Question.of(asked, catalog)
     runs = pd.concat(inputs.bundled.values() or [inputs.runs], ignore_index=True)
-    files = inputs.remembered(lambda: fastest_setups(edge.rates(runs, catalog)), "files")
+    files = edge.benchmarks(edge.rates(runs, catalog)).drop_duplicates(
+        ["system", "file", "size_gb"]
+    )
     device = _system(asked.device, files, inputs)
-    fitted = inputs.remembered(lambda: edge.fit(runs, catalog=catalog, strict=False), "fit")
+    fitted = edge.fit(runs, catalog=catalog, strict=False)
     here, needs = files[files.system == device], core.needs_of(asked)
     setup = here.head(1).reindex(columns=[*_SETUP, *fitted.settings]).to_dict("records")
     where = (setup or [{"device": device}])[0] | {"system": device}
@@ -83,7 +88,7 @@ def question(inputs: Inputs) -> core.Question | Measured:
     entry = catalog.model(asked.model)
     if asked.model and not (entry and entry.params_b):
         names = [*files.model.dropna().unique(), *(each.name for each in catalog.models)]
-        asked = inputs.with_values(model=choose("model", asked.model, names)).asked
+        asked = asked.with_values(model=choose("model", asked.model, names))
     formats = [asked.precision, entry and entry.precision, *here.precision.mode(), "q4_k_m"]
     precision = next(filter(None, formats)).lower()
     precision = precision if precision in set(files.precision) else number_format(precision).name
@@ -126,17 +131,6 @@ def question(inputs: Inputs) -> core.Question | Measured:
         whose="measured file" if len(ran) else core.Question.whose,
         basis=basis,
     )
-
-
-def fastest_setups(rated: pd.DataFrame) -> pd.DataFrame:
-    """From `edge.rates`, each file of each system in the setup where it decodes fastest."""
-    files = edge.benchmarks(rated)
-    variant = (" with " + files.variant.mask(files.variant == "plain")).fillna("")
-    stored = (" as " + files.precision.map(fmt.precision, na_action="ignore").astype("str")).fillna(
-        ""
-    )
-    files["file"] = files.model.fillna("an unnamed model") + stored + variant
-    return files.drop_duplicates(["system", "file", "size_gb"])
 
 
 def _system(name: str | None, files: pd.DataFrame, inputs: Inputs) -> str:

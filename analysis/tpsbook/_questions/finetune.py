@@ -43,9 +43,7 @@ class Question:
     @cached_property
     def fitted(self) -> finetune.FittedModel | None:
         with suppress(TooFewRunsError):
-            return self.inputs.remembered(
-                lambda: finetune.fit(self.runs, catalog=self.inputs.catalog), list(self.runs.index)
-            )
+            return finetune.fit(self.runs, catalog=self.inputs.catalog)
         return None
 
     @property
@@ -70,6 +68,21 @@ class Question:
         if not self.fitted:
             return pd.DataFrame()
         return finetune.plan(self.fitted, self.model, **job).assign(model=self.name)
+
+    @property
+    def shortlist(self) -> pd.DataFrame:
+        """Of the plan, the best batch for each kind and number of GPUs that has room."""
+        if self.plan.empty:
+            return self.plan
+        machine = self.plan.columns.intersection(["gpu", "own_settings", "gpus"])
+        return self.plan.query("fits_in_memory").drop_duplicates(machine)
+
+    def predicted(self, runs: pd.DataFrame) -> pd.DataFrame:
+        """Those of the runs that the fit can speak for, with its time for a step in place of theirs."""
+        if not self.fitted:
+            return runs.head(0)
+        known = runs.merge(self.coefficients[["gpu", "own_settings"]].astype("str"))
+        return known.assign(step_s=self.fitted.predict(known).step_s)
 
     def answer(self) -> Answer:
         if self.plan.empty:

@@ -1,6 +1,6 @@
 """The methods question, with a verdict on the reader's runs and a plan at their speed."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
@@ -20,11 +20,11 @@ class Question(methods.Question):
     """With the reader's `runs` that state their method and GPUs, and the `verdicts` on them."""
 
     runs: pd.DataFrame | None = None
-    verdicts: pd.DataFrame | None = None
+    verdicts: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     def answer(self) -> Answer:
         found = super().answer()
-        if self.verdicts is None:
+        if self.runs is None:
             return found
         return replace(found, text=f"{_verdict(self.verdicts)}\n\n{found.text}")
 
@@ -33,12 +33,12 @@ def question(inputs: Inputs) -> methods.Question:
     if not inputs.own:
         return Question.of(inputs.asked, inputs.catalog)
     catalog, runs = inputs.catalog, inputs.runs.dropna(subset=["method", "gpus"])
-    verdicts = inputs.remembered(lambda: judged(inputs.runs, inputs), "verdicts")
+    verdicts = judged(inputs.runs, inputs)
     asked = inputs.asked
     if len(verdicts):
         usual = verdicts[["model", "gpu", "seq_len"]].mode().iloc[0]
         asked = asked.unless_given(model=usual.model, gpu=[usual.gpu], seq_len=round(usual.seq_len))
-    pulled = inputs.remembered(lambda: installation(runs, catalog), "installation")
+    pulled = installation(runs, catalog)
     return Question(
         **vars(Question.of(asked, catalog, pulled)) | {"runs": runs, "verdicts": verdicts}
     )

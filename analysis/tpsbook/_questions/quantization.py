@@ -63,11 +63,7 @@ class Question:
         compare, baseline, about_bits = asked.compare, asked.baseline, asked.compare == "precision"
         if about_bits and baseline and not self.inputs.own:
             choose("baseline", baseline, pd.concat(self.datasets.values()).precision)
-        found = self.inputs.remembered(
-            lambda: quantization.across(self.datasets, compare, baseline, catalog=catalog),
-            compare,
-            baseline,
-        )
+        found = quantization.across(self.datasets, compare, baseline, catalog=catalog)
         if found.empty and (self.inputs.own or not about_bits):  # `pairs` refuses, with the cause
             stating = [runs for runs in self.datasets.values() if compare in runs]
             quantization.pairs([*stating, self.runs][0], compare, baseline, catalog=catalog)
@@ -121,7 +117,7 @@ class Question:
             model = asked.model or (ran[0] if ran and asked.compare == "precision" else None)
             if not (model and catalog.known_model(model) and catalog.device(self.hardware)):
                 return None
-            asked = self.inputs.with_values(model=model, hardware=self.hardware).asked
+            asked = asked.with_values(model=model, hardware=self.hardware)
         return core.Question.of(asked, catalog)
 
     @property

@@ -22,6 +22,7 @@ SWEPT = ["level", "capacity", "total_gpus", "usd_per_million_tokens"]
 _EXAMPLE_LENGTHS = {"input_tokens": 3000, "output_tokens": 300}
 _USUAL_RATE = 10
 _MOST_DRAWN, _MOST_FITTED = 6, 4
+_BLENDED = 1.5  # chosen: repeats of one system do not differ by this factor
 _UNRELIABLE_PCT = 40  # chosen: a median held-out error beyond which a plan should not be used
 
 
@@ -96,9 +97,7 @@ class Question:
         """The simulator, fitted to the leading systems if they have runs enough."""
         runs = self._leading(_MOST_FITTED)
         with suppress(TooFewRunsError):
-            return self.inputs.remembered(
-                lambda: serving.fit(runs, catalog=self.inputs.catalog), list(runs.index)
-            )
+            return serving.fit(runs, catalog=self.inputs.catalog)
         return None
 
     @cached_property
@@ -136,7 +135,7 @@ class Question:
         )
 
     def answer(self) -> Answer:
-        doubts = [self._on_limits()]
+        doubts = [self._on_limits(), *self._on_runs()]
         if self.simulated and self.fitted:
             options = self.plan.to_dict("records")
             top = options[0]
@@ -159,9 +158,7 @@ class Question:
 
     @cached_property
     def _capacity(self) -> pd.DataFrame:
-        key = list(self.runs.index), self.slo
-        found = self.inputs.remembered(lambda: serving.capacity(self.runs, **self.slo), *key)
-        found = self._named(serving.with_costs(found, self.price))
+        found = self._named(serving.with_costs(serving.capacity(self.runs, **self.slo), self.price))
         if self.limits and not self.slo:  # what could not be checked has not passed
             claims = found.filter(regex="^level$|^max_|output_tokens_per_s|million").columns
             unproven = found.level > 0
@@ -269,6 +266,24 @@ class Question:
             else ""
         )
 
+    def _on_runs(self) -> list[str]:
+        """What is amiss in the runs, and in the sweep that the answer is about."""
+        doubts = []
+        if (apart := self.curves.disagreement.max()) > _BLENDED:
+            doubts.append(
+                f"Runs with the same settings differ by up to {fmt.times(apart)} in throughput. If "
+                "they are of different systems, label them: --data a/,model=A --data b/,model=B."
+            )
+        if self.slo and (lucky := self.followed.passes_beyond):
+            doubts.append(f"The sweep passes again at {lucky}, above a failure: repeat these runs.")
+        if short := self.followed.unreached:
+            doubts.append(
+                f"The sweep never reached {short}, for too few requests or a cap in the client."
+            )
+        if unstated := self.runs.level.isna().sum():
+            doubts.append(f"No load is stated for {fmt.count(unstated, 'run')}.")
+        return doubts
+
     def _on_errors(self, top: Row) -> str:
         errors = self.errors[self.errors.system == top["system"]]
         poor = errors[
@@ -287,12 +302,7 @@ class Question:
 
 def question(inputs: Inputs) -> Question:
     asked = inputs.asked
-    runs = inputs.remembered(
-        lambda: serving.select(inputs.runs, asked.system, asked.model, asked.gpu),
-        asked.system,
-        asked.model,
-        asked.gpu,
-    )
+    runs = serving.select(inputs.runs, asked.system, asked.model, asked.gpu)
     swept = runs[runs.reached] if runs.reached.any() else runs
     workload = choose(
         "workload", asked.workload or swept.workload.mode()[0], runs.workload.unique()

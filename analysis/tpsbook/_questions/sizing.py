@@ -21,14 +21,10 @@ def question(inputs: Inputs) -> Question:
     if inputs.own:
         runs = serving.identified(inputs.runs, _single(asked), inputs.catalog)
         asked, notices = _like(runs, asked, inputs), list(runs.attrs["notices"])
-        pulled = evidence_for(runs, inputs.catalog)
-        evidence = inputs.remembered(
-            lambda: pulled({"engine": asked.engine}), "evidence", _single(inputs.asked)
-        )
+        evidence = evidence_for(runs, inputs.catalog)({"engine": asked.engine})
     if asked.trace:
-        requests = inputs.remembered(lambda: serving.read_trace(asked.trace), asked.trace)
-        trace = inputs.remembered(lambda: Columns(requests), "columns", asked.trace)
-        notices += requests.attrs["notices"]
+        requests = serving.read_trace(asked.trace)
+        trace, notices = Columns(requests), [*notices, *requests.attrs["notices"]]
     posed = Question.of(asked, inputs.catalog, trace, evidence)
     return replace(posed, notices=[*notices, *posed.notices])
 

@@ -1,8 +1,9 @@
 """The book's charts: a frame in, an Altair chart out, and one theme for all of them.
 
-Measured values are filled marks on solid lines. Where a frame has a `basis` column, rows that say
-"predicted" are hollow on dashed lines, "extrapolated" hollow and faint on dotted ones. Columns
-`<name>_low` and `<name>_high` are drawn as the interval of `<name>`.
+A column is given by its name, or as a `Field` for another heading or scale. Measured values are
+filled marks on solid lines. Where a frame has a `basis` column, rows that say "predicted" are
+hollow on dashed lines, "extrapolated" hollow and faint on dotted ones. Columns `<name>_low` and
+`<name>_high` are drawn as the interval of `<name>`.
 """
 
 from tpsbook.charts._calculator import Control, calculator, choice, lookup, number, preset, words

@@ -17,18 +17,23 @@ def show(chart: alt.TopLevelMixin, title: str, caption: str, *rows: Any, **slots
     """Display a chart, if it has rows. A screen reader hears the two plain texts in its place.
 
     Args:
-        title: the finding, as a sentence.
+        title: what to look at.
         caption: what is drawn, whether it is measured, published, inferred or predicted, and from
             how many runs.
         rows: frames whose first rows, with `slots`, fill the slots of both texts.
     """
-    data = getattr(chart, "data", None)
-    if isinstance(data, pd.DataFrame | _wording.Absent) and data.empty:
-        return
     title, caption = (_wording.plain(text, rows, slots) for text in (title, caption))
+    if _is_blank(chart):
+        return
     # Of several paragraphs the first that can be said is the title; of none, the caption is.
     title, caption = (title.split("\n\n")[0], caption) if title else (caption, "")
     display(to_spec(chart), title, caption)
+
+
+def _is_blank(chart: Any) -> bool:
+    if isinstance(chart.data, pd.DataFrame | _wording.Absent):
+        return chart.data.empty
+    return isinstance(chart, alt.LayerChart) and _is_blank(chart.layer[0])
 
 
 def to_spec(chart: alt.TopLevelMixin) -> dict[str, Any]:

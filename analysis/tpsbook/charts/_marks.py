@@ -1,30 +1,44 @@
 """The kinds of chart that the book draws. They compute nothing but positions."""
 
 from collections.abc import Callable, Sequence
-from functools import wraps
-from typing import Any, TypeVar, cast
+from functools import partial, wraps
+from typing import Any
 
 import altair as alt
 import pandas as pd
 
+from tpsbook._core.headings import style_of, written
 from tpsbook.charts import _theme
 from tpsbook.charts._plot import MEASURED, Plot, Rule, once, panels
 from tpsbook.charts._theme import GREY, Field, order, position
 
-Draw = TypeVar("Draw", bound=Callable[..., alt.TopLevelMixin])
+Draw = Callable[..., alt.TopLevelMixin]
 
 
-def _blank_if_empty(draw: Draw) -> Draw:
+def _by_name(draw: Draw) -> Draw:
+    """Lets a column's name stand for its usual `Field`. With no rows, the chart is blank."""
+
     @wraps(draw)
-    def drawn(frame: pd.DataFrame, *args: Any, **options: Any) -> alt.TopLevelMixin:
+    def drawn(frame: pd.DataFrame, *fields: Any, **options: Any) -> alt.TopLevelMixin:
         if frame.empty:
             return alt.Chart(pd.DataFrame()).mark_point()
-        return draw(frame, *args, **options)
+        frame = frame.copy()
 
-    return cast(Draw, drawn)
+        def field(column: Any) -> Any:
+            if not isinstance(column, str):
+                return column
+            if style_of(column) in ("format", "method", "column"):
+                frame[column] = frame[column].map(partial(written, column), na_action="ignore")
+            return _theme.field_of(column)
+
+        options["tooltip"] = list(map(field, options.get("tooltip", ())))
+        options |= {name: field(options[name]) for name in ("colour", "panel") if name in options}
+        return draw(frame, *map(field, fields), **options)
+
+    return drawn
 
 
-@_blank_if_empty
+@_by_name
 def lines(
     frame: pd.DataFrame,
     x: Field,
@@ -57,7 +71,7 @@ def lines(
     return plot.finish([*layers, *plot.markers(hollow=False)])
 
 
-@_blank_if_empty
+@_by_name
 def points(
     frame: pd.DataFrame,
     x: Field,
@@ -79,7 +93,7 @@ def points(
     return plot.finish(layers)
 
 
-@_blank_if_empty
+@_by_name
 def parity(
     frame: pd.DataFrame,
     measured: Field,
@@ -103,7 +117,7 @@ def parity(
     return plot.finish([diagonal, *plot.markers(legend=False)])
 
 
-@_blank_if_empty
+@_by_name
 def bars(
     frame: pd.DataFrame,
     value: Field,
@@ -131,7 +145,7 @@ def bars(
     return plot.finish(plot.side_by_side([bar, text]))
 
 
-@_blank_if_empty
+@_by_name
 def dots(
     frame: pd.DataFrame,
     value: Field,
@@ -146,7 +160,7 @@ def dots(
     return plot.finish(plot.side_by_side([*plot.whiskers("x", value), *plot.markers()], step=11))
 
 
-@_blank_if_empty
+@_by_name
 def heatmap(
     frame: pd.DataFrame,
     x: Field,

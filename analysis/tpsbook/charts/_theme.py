@@ -10,6 +10,9 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
+from tpsbook._core import headings
+from tpsbook._core.serving.limits import LATENCY_COLUMNS
+
 # Checking every object against the schema as it is built takes most of a chapter's run time.
 # The tests check the finished charts instead.
 alt.utils.schemapi.disable_debug_mode()
@@ -85,6 +88,15 @@ class Field:
     log: int | None = None
     format: str | None = None
     domain: tuple[float, float] | None = None
+
+
+def field_of(column: str) -> Field:
+    """A column under the book's usual heading, on its usual scale."""
+    log, style = headings.listed().get(column, {}).get("log", 0), headings.style_of(column)
+    log = 10 if column in LATENCY_COLUMNS else int(log) if log > 0 else None
+    units = {"times": " (×)", "usd": " ($)", "duration": " (s)"}
+    title = headings.heading(column) + units.get(style, "")
+    return Field(column, title, log, ".0%" if style == "percent" else None)
 
 
 def colours(values: pd.Series) -> alt.Scale:

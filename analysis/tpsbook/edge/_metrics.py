@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from tpsbook import tables
+from tpsbook import fmt, tables
 from tpsbook._core import physics
 from tpsbook._core.edge.files import OUTPUT, PROMPT
 from tpsbook.catalog import Catalog, Model, weight_bits
@@ -66,6 +66,7 @@ def benchmarks(rated: pd.DataFrame) -> pd.DataFrame:
     """From `rates`, a row for each system, file and setup, with the fastest decode first.
 
     Each phase is the median of its repeats, at the least depth and the length nearest the usual.
+    `file` names the model, format and variant.
     """
     file = tables.group_numbers(rated, ["system", "model", "precision", "variant", *SIZES, "setup"])
     table = rated.set_axis(file).groupby(level=0).head(1)
@@ -80,6 +81,9 @@ def benchmarks(rated: pd.DataFrame) -> pd.DataFrame:
         table = table.assign(**tests[[speed, length, *implied]].groupby(level=0).median())
     fastest = ["decode_tokens_per_s", "prefill_tokens_per_s"]
     table = table.assign(collapsed=table.collapsed > 0).drop(columns="e2e_s")
+    stored = " as " + table.precision.map(fmt.precision, na_action="ignore").astype("str")
+    variant = " with " + table.variant.mask(table.variant == "plain")
+    table["file"] = table.model.fillna("an unnamed model") + stored.fillna("") + variant.fillna("")
     return table.sort_values(fastest, ascending=False, ignore_index=True)
 
 

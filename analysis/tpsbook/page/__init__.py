@@ -3,16 +3,17 @@
 from tpsbook.page._chapter import Chapter
 from tpsbook.page._prose import (
     answer,
-    attempt,
     diagram,
     exercise,
-    missing,
     needs,
     note,
     say,
     skip,
     takeaway,
 )
+
+# These are for earlier copies of the chapters.
+from tpsbook.page._prose import attempt, missing  # noqa: F401  # isort: skip
 from tpsbook.page._table import table
 
 # The types of a parameters cell. `Chapter` and the command line enforce what the names say.
@@ -31,10 +32,8 @@ __all__ = [
     "Positive",
     "Whole",
     "answer",
-    "attempt",
     "diagram",
     "exercise",
-    "missing",
     "needs",
     "note",
     "say",

@@ -1,12 +1,9 @@
 """A chapter's frame: its parameters, the runs it is about, and the results it leaves."""
 
 import hashlib
-import json
 import os
 import re
 import runpy
-import shlex
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -15,10 +12,13 @@ from typing import Any, TypeVar
 import pandas as pd
 
 import tpsbook
-from tpsbook import _display, _readers, _wording, catalog, datasets, fmt
+from tpsbook import _display, _questions, _readers, _results, datasets, fmt
 from tpsbook._core import parameters
-from tpsbook._errors import InputError, unknown
+from tpsbook._core.answer import Answer
+from tpsbook._core.headings import heading
+from tpsbook._errors import choose
 from tpsbook._paths import BOOK
+from tpsbook._questions._inputs import Inputs
 from tpsbook.page import _prose, _table
 
 Option = TypeVar("Option")
@@ -29,12 +29,13 @@ _GGUF_HEADER_BYTES = 2**25
 
 
 class Chapter:
-    """Checks the parameters in a notebook's `globals()` and loads the runs that they name.
+    """Checks the parameters in a notebook's `globals()`, and poses the chapter's question.
 
     Values are converted in place to their declared types. The reader's files replace the bundled
-    datasets; with `table` given, only files of that table are read.
+    datasets. A chapter of your own names its `bundled` datasets, and the `table` that it reads.
 
     Attributes:
+        question: the parameters with their defaults resolved, and what is worked out from them.
         own: whether the runs are the reader's.
         runs: the reader's runs, less any that are impossible; or the first bundled dataset.
         reading: all that was read from the reader's files.
@@ -52,25 +53,26 @@ class Chapter:
         name: str,
         namespace: dict[str, Any],
         *,
-        bundled: Sequence[str],
+        bundled: Sequence[str] = (),
         table: str | None = None,
     ) -> None:
         self.name = name
         self._released = parameters.declared(parameters.source_of(name))
-        earlier, injected = _history(namespace)
-        # A reader's copy may have parameters of its own, and must still run the book's command.
-        added = parameters.added(earlier)
-        declared = self._released | {k: v for k, v in added.items() if k not in self._released}
-        raw = {key: namespace.get(key, each.default) for key, each in declared.items()}
-        values = parameters.convert(declared, dict.fromkeys(injected) | raw)
+        values, self.given = _converted(self._released, namespace)
         namespace.update(values)
-        self.given = injected | {key for key in values if values[key] != declared[key].default}
-        self.catalog = catalog.load(values["catalog_file"])
-        self.own = bool(values["data"])
-        self._load(values, bundled, table)
-        self._load_quality(values.get("quality") or [])
-        recorded = {key: values[key] for key in values if key in {*self._released, *self.given}}
-        self.parameters: dict[str, Any] = recorded
+        if not bundled:
+            bundled, table = _questions.module_of(name).BUNDLED, _questions.module_of(name).TABLE
+        self._inputs = inputs = Inputs(parameters.Asked(**values, given=self.given), bundled, table)
+        self.own, self.catalog, self.reading = inputs.own, inputs.catalog, inputs.reading
+        self.runs, self.bundled = inputs.runs, inputs.bundled
+        self.quality, self.notices = inputs.quality, list(inputs.notices)
+
+        entries = [datasets.manifest()[name] for name in self.bundled]
+        self.inputs = [{"name": each["file"], "sha256": each["sha256"]} for each in entries]
+        self.inputs += self.reading.inputs if self.own else []
+        self.parameters = {
+            key: values[key] for key in values if key in {*self._released, *self.given}
+        }
         for key, each in self._released.items():
             if each.item == "Paths":
                 self.parameters[key] = [_public_source(path) for path in values[key]]
@@ -78,101 +80,58 @@ class Chapter:
                 self.inputs += [{"name": file.name, "sha256": _sha256(file)} for file in files]
                 self.parameters[key] = _public_path(values[key])
 
-    def _load(self, values: Mapping[str, Any], bundled: Sequence[str], table: str | None) -> None:
-        self.bundled: dict[str, pd.DataFrame] = {}
-        self.reading: Any = None
-        self.notices: list[str] = []
-        if self.own:
-            sources = [_readers.Source.parse(each) for each in values["data"]]
-            reading = _readers.collect(sources, values["labels"], table)
-            self.reading, self._read, self.inputs = reading, reading.runs, list(reading.inputs)
-            self.notices = list(reading.notices)
-            possible = self._read.drop(index=self._impossible().row.unique())
-            self.runs = possible if len(possible) else self._read
-            return
-        if values["labels"]:
-            raise InputError("--set labels your own runs: name their files with --data.")
-        self.bundled = {name: tpsbook.load(name) for name in bundled}
-        self.runs = self._read = self.bundled[bundled[0]]
-        entries = [datasets.manifest()[name] for name in bundled]
-        self.inputs = [{"name": each["file"], "sha256": each["sha256"]} for each in entries]
+    @cached_property
+    def question(self) -> Any:
+        return _questions.module_of(self.name).question(self._inputs)
 
-    def _load_quality(self, paths: Sequence[str]) -> None:
-        with warnings.catch_warnings(record=True, action="always") as remarks:
-            self.quality = tpsbook.read_quality(paths)
-        self.notices += [str(each.message) for each in remarks or []]
-        if self.own:
-            self.quality = pd.concat([self.reading.quality, self.quality], ignore_index=True)
+    def ask(self) -> Answer:
+        """The answer that `tpsbook.ask` gives for these parameters."""
+        return self._answer
 
     @cached_property
-    def _findings(self) -> pd.DataFrame:
-        return tpsbook.audit(self._read, catalog=self.catalog)
-
-    def _impossible(self) -> pd.DataFrame:
-        return self._findings[self._findings.impossible.astype(bool)]
+    def _answer(self) -> Answer:
+        return _questions.answer(self.question, self._inputs)
 
     def _content(self) -> list[object]:
         """What the files came to, for the cache's key."""
-        rows = pd.util.hash_pandas_object(self._read).to_numpy()
+        rows = pd.util.hash_pandas_object(self._inputs.read).to_numpy()
         digest = hashlib.sha256(rows.tobytes()).hexdigest()
-        return [digest, list(self._read), self.notices, self.quality.to_csv()]
+        return [digest, list(self._inputs.read), self.notices, self.quality.to_csv()]
 
     @staticmethod
     def choose(what: str, value: object, options: Iterable[Option]) -> Option:
         """The option that `value` names, in any case; otherwise an error that lists them."""
-        known = list(options)
-        for same in (str, lambda text: str(text).lower()):
-            for option in known:
-                if same(option) == same(value):
-                    return option
-        raise unknown(what, value, known)
+        return choose(what, value, options)
 
     def command(self, without: Iterable[str] = ()) -> str:
         """The `tpsbook run` command that writes this page, less the parameters named."""
-        words = ["tpsbook", "run", self.name]
         shown = self.given.intersection(self._released).difference(without)
-        for key, value in self.parameters.items():
-            if key == "data":
-                words += [word for path in value for word in ("--data", path)]
-            elif key == "labels":
-                words += [word for pair in value.items() for word in ("--set", "=".join(pair))]
-            elif key == "catalog_file":
-                words += ["--catalog", value] if value else []
-            elif key in shown:
-                words += ["-p", f"{key}={parameters.as_text(value)}"]
-        return shlex.join(words)
+        return parameters.command(
+            "run", self.name, {k: v for k, v in self.parameters.items() if k in shown}
+        )
 
     def answer(self, **slots: Any) -> None:
-        """Show the short answer, from this chapter's wording in book/_answers, and any doubts.
-
-        The wording can name each parameter, each of `slots`, and `own`.
-        """
-        wording = (BOOK / "_answers" / f"{self.name}.md.j2").read_text(encoding="utf-8")
-        text = _wording.fill(wording, [], {**self.parameters, "own": self.own, **slots})
-        doubts = ""
-        if self.own and len(self._findings):
-            wording = (BOOK / "_answers" / "_doubts.md.j2").read_text(encoding="utf-8")
-            impossible = self._impossible()
-            found = {"findings": self._findings, "impossible": impossible, "runs": self._read}
-            doubts = _wording.fill(wording, [], found)
-            text = "" if impossible.row.nunique() == len(self._read) else text
-        _prose.answer(text, doubts)
+        """Show the short answer. A chapter of your own may word it in book/_answers, with slots."""
+        if (wording := BOOK / "_answers" / f"{self.name}.md.j2").exists():
+            _prose.answer(wording.read_text("utf-8"), **self.parameters | {"own": self.own} | slots)
+        else:
+            _prose.answer(*map(_prose.as_markdown, self.ask().text.split("\n\n")))
 
     def calculator(self, **values: Any) -> None:
         """Show this chapter's calculator, from book/_calculators."""
-        if not any(isinstance(each, _wording.Absent) for each in values.values()):
-            runpy.run_path(str(BOOK / "_calculators" / f"{self.name}.py"))["show"](self, **values)
+        runpy.run_path(str(BOOK / "_calculators" / f"{self.name}.py"))["show"](self, **values)
 
     def show_audit(self, runs: pd.DataFrame | None = None) -> pd.DataFrame:
         """Show what reading skipped and what the audit doubts, and return the audit's findings."""
-        runs = self._read if runs is None or self.own else runs
+        read = self._inputs.read
+        runs = read if runs is None or self.own else runs
         if self.notices:
             lines = [f"- {fmt.name(notice)}" for notice in self.notices[:_MOST_NOTICES]]
             if (hidden := len(self.notices) - _MOST_NOTICES) > 0:
                 lines.append(f"- And {hidden:,} more, listed in `results.json`.")
             _prose.note("\n".join(lines), title="While reading your files")
         findings = (
-            self._findings if runs is self._read else tpsbook.audit(runs, catalog=self.catalog)
+            self._inputs.findings if runs is read else tpsbook.audit(runs, catalog=self.catalog)
         )
         if findings.empty:
             _prose.say("The [audit](../manual/audit.md) finds no reason to doubt these runs.")
@@ -183,7 +142,7 @@ class Chapter:
         )
         _prose.say(
             f"The [audit](../manual/audit.md) doubts {findings.row.nunique():,} of "
-            f"{fmt.count(len(runs), 'run')}. Only one of yours that is impossible is set aside."
+            f"{fmt.count(len(runs), 'run')}. A run is set aside only if it is yours and impossible."
         )
         _table.table(
             by_check.reset_index(),
@@ -200,36 +159,56 @@ class Chapter:
         self,
         tables: Mapping[str, pd.DataFrame | None],
         *,
-        headline: str,
-        by: Sequence[str],
-        values: Mapping[str, str],
+        headline: str = "headline",
+        by: Sequence[str] = (),
+        values: Mapping[str, str] | None = None,
         met: str | None = None,
     ) -> None:
-        """Record the tables of results.json, and show how to write this page again.
+        """Record the answer and the tables in results.json, and show how to write this page again.
 
-        The `headline` table is the chapter's answer: a sweep charts its `values` (column: axis
-        title), with a series for each combination of its `by` columns. Where the column `met` is
-        false, the row is only the nearest miss.
+        A sweep draws the answer's choice. A chapter of your own names a `headline` table instead,
+        with the `values` to draw (column: axis title) and the columns `by` which its rows differ.
+        Where the column `met` is false, the row is only the nearest miss.
         """
         _prose.say("This command writes the page that you are reading:")
         _display.show({"text/markdown": f"````bash\n{' '.join(self.command().split())}\n````"})
         if not (folder := os.environ.get(_display.RESULTS_VARIABLE)):
             return
-        results = {
+        about: dict[str, Any] = {
             "format": RESULTS_FORMAT,
             "chapter": self.name,
             "parameters": self.parameters,
+        }
+        if values is None:
+            answer, met = self.ask(), "met"
+            about["answer"] = {"text": answer.text, "warnings": answer.warnings}
+            top = pd.DataFrame([answer.best]) if answer.best else answer.options.head(1)
+            tables = {**tables, headline: top.reindex([0]).assign(met=bool(answer.best))}
+            values = {name: heading(name) for name in _questions.module_of(self.name).SWEPT}
+        results = about | {
             "inputs": self.inputs,
             "notices": self.notices,
             "headline": {"table": headline, "by": list(by), "values": dict(values), "met": met},
-            "tables": {name: _records(frame) for name, frame in tables.items()},
+            "tables": {name: _results.records(frame) for name, frame in tables.items()},
         }
-        text = json.dumps(results, indent=1, ensure_ascii=False, allow_nan=False)
-        Path(folder, "results.json").write_bytes(f"{text}\n".encode())
+        Path(folder, "results.json").write_bytes(f"{_results.as_json(results)}\n".encode())
         # The appendix offers the publisher's own file under the dataset's plain name.
         tidy = {f"{name}-tidy": runs for name, runs in self.bundled.items()}
-        for name, runs in (tidy or {"runs": self._read}).items():
+        for name, runs in (tidy or {"runs": self._inputs.read}).items():
             Path(folder, f"{name}.csv").write_bytes(_readers.to_csv(runs).encode())
+
+
+def _converted(
+    released: Mapping[str, parameters.Parameter], namespace: Mapping[str, Any]
+) -> tuple[dict[str, Any], set[str]]:
+    """A notebook's parameters as their types, and the names of those that were set."""
+    earlier, injected = _history(namespace)
+    # A reader's copy may have parameters of its own, and must still run the book's command.
+    added = parameters.added(earlier)
+    declared = {**released, **{name: each for name, each in added.items() if name not in released}}
+    raw = {name: namespace.get(name, each.default) for name, each in declared.items()}
+    values = parameters.convert(declared, dict.fromkeys(injected) | raw)
+    return values, injected | {name for name in values if values[name] != declared[name].default}
 
 
 def _history(namespace: Mapping[str, Any]) -> tuple[list[str], set[str]]:
@@ -239,16 +218,6 @@ def _history(namespace: Mapping[str, Any]) -> tuple[list[str], set[str]]:
         if cells[place].startswith("# Parameters\n"):
             return cells[:place], set(re.findall(r"(?m)^(\w+) = ", cells[place]))
     return cells[:-1], set()
-
-
-def _records(frame: pd.DataFrame | None) -> list[dict[str, Any]]:
-    if frame is None or frame.empty:
-        return []
-    rows = json.loads(frame.to_json(orient="records", double_precision=12))
-    return [
-        {key: int(v) if isinstance(v, float) and v.is_integer() else v for key, v in row.items()}
-        for row in rows
-    ]
 
 
 def _files_at(value: str) -> list[Path]:

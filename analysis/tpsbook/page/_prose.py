@@ -83,6 +83,11 @@ def diagram(name: str, caption: str) -> None:
     _show(f'<p class="tps-caption">{escape(caption)}</p>')
 
 
+def as_markdown(text: str) -> str:
+    """Plain text, safe to show as Markdown. Prices keep their sign, which `say` knows how to show."""
+    return re.sub(r"&#36;(?=\d)", "$", fmt.name(text))
+
+
 def _box(style: str, title: str, markdown: str) -> None:
     if markdown:
         _show(_display.box(style, title, markdown))

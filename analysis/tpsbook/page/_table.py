@@ -1,16 +1,16 @@
 """Tables for readers: worded headers, sensible digits, text kept as text."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from html import escape
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from pandas.api.types import is_bool, is_bool_dtype, is_number, is_numeric_dtype
+from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
-from tpsbook import _display, _wording, fmt
+from tpsbook import _display, _wording
+from tpsbook._core.headings import Style, cell, heading
 
-Style = Callable[[Any], str]
+Looks = Mapping[Any, str | tuple[str, Style]]
 
 # A column of text gets room on a phone by its longest value: (up to this length, its class).
 _WIDTHS = ((18, "tps-label"), (60, "tps-phrase"))
@@ -18,72 +18,66 @@ _WIDTHS = ((18, "tps-label"), (60, "tps-phrase"))
 
 def table(
     frame: pd.DataFrame,
-    columns: Mapping[str, str | tuple[str, Style]],
+    columns: Looks | Iterable[str],
     caption: str,
     *,
     most: int = 20,
     intervals: Collection[str] = (),
     **slots: Any,
 ) -> None:
-    """Show `columns` of a frame, each under its header, or as (header, how to write a value).
+    """Show some `columns` of a frame, each with its interval, as a cell's last frame is shown.
 
-    A column that is absent or wholly missing is left out, and rows beyond `most` are counted.
-    Those named in `intervals` are followed by their `_low` and `_high`. `slots` fill the caption.
+    A column that is absent or wholly missing is left out, and rows beyond `most` are counted. For
+    other headers give {column: header, or (header, how to write a value)}; of those, only the
+    `intervals` are followed by their `_low` and `_high`. `slots` fill the caption.
     """
-    if _wording.is_missing(frame):
-        return
-    caption = _wording.plain(caption, [], slots)
-    head, cells = [], []
+    if not isinstance(columns, Mapping):
+        columns = intervals = {name: heading(name) for name in columns}
+    if not _wording.is_missing(frame):
+        caption = _wording.plain(caption, [], slots)
+        _display.show({"text/html": _html(frame, columns, caption, most, intervals)})
+
+
+def shown_frame(frame: pd.DataFrame | pd.Series | _wording.Absent) -> _display.Bundle:
+    """A cell's last frame. Of its index, only named levels are shown."""
+    if isinstance(frame, _wording.Absent) or frame.empty:
+        return {"text/html": "", "text/plain": ""}
+    rows = pd.DataFrame(frame)
+    rows = rows.reset_index([name for name in rows.index.names if name and name not in rows])
+    rows = rows.rename(columns=str)
+    ends = {f"{name}_{end}" for name in rows for end in ("low", "high")}
+    columns = {name: heading(name) for name in rows if name not in ends}
+    most = len(rows) if len(rows) <= (pd.get_option("display.max_rows") or len(rows)) else 10
+    return {"text/html": _html(rows, columns, "", most, columns), "text/plain": "A table"}
+
+
+def _html(
+    frame: pd.DataFrame, columns: Looks, caption: str, most: int, intervals: Collection[str]
+) -> str:
+    head, cells, rows = [], [], frame.head(most).to_dict("records")
     for name, look in columns.items():
         if name not in frame or frame[name].isna().all():
             continue
-        header, style = (look, _plain) if isinstance(look, str) else look
-        numeric = is_numeric_dtype(frame[name]) and not is_bool_dtype(frame[name])
-        align = ' class="tps-number"' if numeric else ""
-        head.append(f'<th scope="col"{align}>{_text(header)}</th>')
-        values = [_cell(value, style) for value in frame[name].head(most)]
-        if name in intervals:
-            ends = frame[[f"{name}_low", f"{name}_high"]].head(most).to_numpy(dtype=float)
-            values = [
-                f"{value} ({fmt.span(pair, style)})" if np.isfinite(pair).all() else value
-                for value, pair in zip(values, ends, strict=True)
-            ]
-        if not numeric:
-            room = (kind for length, kind in _WIDTHS if max(map(len, values)) <= length)
-            align = f' class="{next(room, "tps-prose")}"'
-        cells.append([f"<td{align}>{_text(value)}</td>" for value in values])
+        header, style = (look, None) if isinstance(look, str) else look
+        values = [cell(row, name, style, name in intervals) for row in rows]
+        if is_numeric_dtype(frame[name].infer_objects()) and not is_bool_dtype(frame[name]):
+            kind = "tps-number"
+        else:
+            longest = max(map(len, values))
+            kind = next((kind for length, kind in _WIDTHS if longest <= length), "tps-prose")
+        head.append(f'<th scope="col" class="{kind}">{_text(header)}</th>')
+        cells.append([f'<td class="{kind}">{_text(value)}</td>' for value in values])
     if not head:
-        return
+        return ""
     if len(frame) > most:
         caption += f" The first {most} of {len(frame):,} rows."
-    rows = "\n".join(f"<tr>{''.join(row)}</tr>" for row in zip(*cells, strict=True))
-    html = (
-        f'<figure class="tps-table">\n<figcaption>{_text(caption)}</figcaption>\n'
+    body = "\n".join(f"<tr>{''.join(row)}</tr>" for row in zip(*cells, strict=True))
+    captioned = f"<figcaption>{_text(caption)}</figcaption>\n" if caption else ""
+    return (
+        f'<figure class="tps-table">\n{captioned}'
         f'<div class="tps-scroll" tabindex="0"><table>\n<thead><tr>{"".join(head)}</tr></thead>\n'
-        f"<tbody>\n{rows}\n</tbody>\n</table></div>\n</figure>"
+        f"<tbody>\n{body}\n</tbody>\n</table></div>\n</figure>"
     )
-    _display.show({"text/html": html})
-
-
-def _plain(value: Any) -> str:
-    if is_bool(value):
-        return "yes" if value else "no"
-    return fmt.number(value) if is_number(value) else str(value)
-
-
-def _cell(value: Any, style: Style = _plain) -> str:
-    return "–" if _wording.is_missing(value) else style(value)
-
-
-def _shown_frame(frame: pd.DataFrame | pd.Series | _wording.Absent) -> _display.Bundle:
-    """A cell's last frame, to the digits that every processor agrees on."""
-    if isinstance(frame, _wording.Absent) or frame.empty:
-        return {"text/html": "", "text/plain": ""}
-    long = len(frame) > (pd.get_option("display.max_rows") or len(frame))
-    shown = pd.DataFrame(frame.head(10) if long else frame).astype(object).map(_cell)
-    rest = f"<p>The first {len(shown)} of {len(frame):,} rows.</p>" * long
-    html = shown.to_html(border=0, na_rep="–").replace("$", "<span>$</span>")
-    return {"text/html": html + rest, "text/plain": shown.to_string(na_rep="–")}
 
 
 def _text(value: str) -> str:
@@ -91,4 +85,4 @@ def _text(value: str) -> str:
     return escape(" ".join(value.split())).replace("$", "<span>$</span>")
 
 
-_display.show_types_as(_shown_frame, pd.DataFrame, pd.Series, _wording.Absent)
+_display.show_types_as(shown_frame, pd.DataFrame, pd.Series, _wording.Absent)

@@ -55,7 +55,9 @@ class Fitted(Evidence):
         self.calibrated, work = calibrate(runs, self.sheet, setup.scheduler())
         self._room, self._room_range = self._likely_room(runs)
         residuals = np.log(times) - [self._logs(run, self.calibrated) for run in runs]
-        self._places = Columns.from_rows([self.installation({}).place(run.load, run.gap_ms) for run in runs])
+        self._places = Columns.from_rows(
+            [self.installation({}).place(run.load, run.gap_ms) for run in runs]
+        )
 
         workloads = measured.workload.nunique()
         unit, keys = ("workload", ["workload"]) if workloads > 2 else ("level", SETTING)

@@ -1,12 +1,12 @@
 """What a fit or an estimate can learn from rows of the serving table."""
 
-from tpsbook._core.serving.scheduler import Load
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from tpsbook._core.serving.scheduler import Load
 from tpsbook._core.serving.simulator import METRICS
 from tpsbook._core.serving.traffic import MOST_REQUESTS, REQUESTS_PER_USER, load_of
 from tpsbook._core.values import stated

@@ -73,7 +73,7 @@ class Question:
         """Those files' predictions for this exchange, the largest that will do first."""
         exchange = {"prompt_tokens": self.needs.prompt_tokens, "depth_tokens": 0}
         exchange["output_tokens"] = self.needs.output_tokens
-        rows = self.predict([each | exchange | changes for each in configs])
+        rows = self.predict([each | exchange | changes for each in configs]) if configs else []
         return self.needs.ranked([self._named(row) for row in rows], self.catalog)
 
     @cached_property

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from math import ceil, inf, isnan
+from typing import Any
 
 from tpsbook import fmt
 from tpsbook._core.answer import Answer, caveats, first
@@ -100,13 +101,19 @@ class Question:
         price = self.prices.comparable.get(held["gpu"])
         return self._described(fleet.fleet(held, self.target, price, self.headroom), traffic)
 
+    def replayed(self, replica: Row, requests: Any) -> Row:
+        """The fleet that a replica would need for a trace."""
+        return self.variant(replica, Traffic.of(Columns(requests), self.traffic.prefix_share))
+
     def at(self, replica: Row, level: float) -> Row:
         """The estimate for one replica at a level of this traffic."""
         level = ceil(level) if self.traffic.load == "concurrency" else level
         return {"level": level} | at_level(self._installed(replica), self.traffic, level)
 
     def bursty(self, replica: Row) -> Traffic:
-        """Traffic like the recorded chat service's, at this question's mean lengths."""
+        """The question's trace, or else the recorded chat service's at its mean lengths."""
+        if self.traffic.trace is not None:
+            return self.traffic
         longest = min(self.model.context_window or inf, replica["kv_capacity_tokens"])
         return _like_chat(self.traffic, longest)
 

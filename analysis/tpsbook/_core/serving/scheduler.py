@@ -143,7 +143,11 @@ def schedule(engine: Engine, load: Load, requests: Requests | None = None) -> Tr
     now = 0.0
     step = queued = finished = context = promised = prefilled = preemptions = 0
 
-    seats, reserves, context_token_ms = engine.max_sequences, engine.reserves, costs.context_token_ms
+    seats, reserves, context_token_ms = (
+        engine.max_sequences,
+        engine.reserves,
+        costs.context_token_ms,
+    )
 
     @cache
     def priced(batch: int, chunks: int, pairs: int, admitted: int) -> float:
