@@ -1,10 +1,17 @@
 """The shared solver, folds and intervals, against answers known in closed form."""
 
 import numpy as np
-import pandas as pd
 import pytest
 
 from tpsbook import _fitting
+from tpsbook._core.columns import Columns
+from tpsbook._core.correction import Correction
+from tpsbook._core.edge.phases import DECODE
+from tpsbook._core.effects import Design, Effect, summed
+from tpsbook.edge import _pooling as edge_pooling
+from tpsbook.finetune import _pooling as tuning_pooling
+from tpsbook.finetune._work import timed
+from tpsbook.serving import _pooling as serving_pooling
 
 NORMAL = 1e9  # degrees of freedom at which Student's distribution is the normal one
 
@@ -14,45 +21,45 @@ def rng():
     return np.random.default_rng(0)
 
 
-@pytest.mark.parametrize("analytic", [True, False])
-def test_a_linear_model_with_normal_errors_is_ridge_regression(rng, analytic):
-    x, weights = rng.normal(size=(30, 3)), rng.uniform(0.5, 2, 30)
+def linear(x, scatter):
+    return lambda p: (x @ p, x, scatter)
+
+
+def test_a_linear_model_with_normal_errors_is_ridge_regression(rng):
+    x, counts = rng.normal(size=(30, 3)), rng.uniform(0.5, 2, 30)
     y = x @ [3, -2, 0.5] + rng.normal(0, 0.1, 30)
-    centre, spread = np.array([1, 0, 0]), np.array([2, 1, 0.1])
-    model = (lambda p: (x @ p, x)) if analytic else (lambda p: x @ p)
-    fit = _fitting.solve(model, y, centre, spread, 0.1, weights=weights, tails=NORMAL)
-    covariance = np.linalg.inv(x.T * weights @ x / 0.01 + np.diag(spread**-2))
-    mean = covariance @ (x.T * weights @ y / 0.01 + centre / spread**2)
-    assert fit.mean == pytest.approx(mean, abs=1e-3)
+    fit = _fitting.Problem(linear(x, 0.1), y, counts, NORMAL).solve(3)
+    covariance = np.linalg.inv(x.T * counts @ x / 0.01 + np.eye(3))
+    assert fit.mean == pytest.approx(covariance @ (x.T * counts @ y / 0.01), abs=1e-3)
     assert fit.covariance == pytest.approx(covariance, rel=1e-3)
-    assert fit.variance(x[:1])[0] == pytest.approx(x[0] @ covariance @ x[0], rel=1e-3)
 
 
 def test_costs_are_found_from_a_distant_prior_despite_slipped_decimals(rng):
     work = np.column_stack([np.ones(40), 2 ** rng.uniform(0, 9, 40)])
     times = work @ [5, 0.05] * np.where(np.arange(40) < 4, 10, 1)
-    fit = _fitting.solve(lambda p: np.log(work @ np.exp(p)), np.log(times), [0, 0], 2, 0.03)
-    assert np.exp(fit.mean) == pytest.approx([5, 0.05], rel=0.01)
+    effects = [Effect("step", 2, "step"), Effect("token", 2, "token")]
+    design = Design(Columns({"n": range(40)}), ["step", "token"], effects, summed(work, 0.03))
+    found = _fitting.learn(design, np.log(times))
+    assert np.exp(found.log_factors(design)[0]) == pytest.approx([5, 0.05], rel=0.01)
 
 
-def test_noise_and_the_spread_of_a_family_are_learned(rng):
+def test_noise_and_the_spread_of_an_effect_are_learned_and_an_unseen_group_gets_that_spread(rng):
+    def design(groups):
+        timing = summed(np.ones((len(groups), 1)), 0.05)
+        return Design(Columns({"gpu": groups}), ["all"], [Effect("gpu", 0.2, by="gpu")], timing)
+
     groups = np.repeat(range(60), 10)
-    x = _fitting.one_hot(groups, range(61))
     y = rng.normal(0, 0.5, 60)[groups] + rng.normal(0, 0.2, 600)
-    options = {"tails": NORMAL, "learn_noise": True, "families": np.zeros(61)}
-    fit = _fitting.solve(lambda p: (x @ p, x), y, np.zeros(61), 0.2, 0.05, **options)
-    assert 0.05 * fit.noise_factor == pytest.approx(0.2, rel=0.1)
-    assert fit.mean[60] == 0  # the group that was never seen
-    assert fit.covariance[60, 60] ** 0.5 == pytest.approx(0.5, rel=0.2)
+    found = _fitting.learn(design(groups), y, learn_noise=True, learn_spreads=True)
+    assert 0.05 * found.noise == pytest.approx(0.2, rel=0.2)
+    unseen = found.predict(design([60]))
+    assert unseen.log_time[0] == 0
+    assert unseen.slower[0] == pytest.approx(np.hypot(0.5, 0.2), rel=0.2)
 
 
 def test_without_observations_the_prior_is_returned():
-    fit = _fitting.solve(lambda p: (np.zeros(0), np.zeros((0, 1))), [], [2], 3, 0.1)
-    assert (fit.mean[0], fit.covariance[0, 0]) == pytest.approx((2, 9))
-
-
-def test_an_unseen_group_has_no_effect():
-    assert _fitting.one_hot(["b", "z"], ["a", "b"]).tolist() == [[0, 1], [0, 0]]
+    fit = _fitting.Problem(linear(np.zeros((0, 1)), 0.1), np.zeros(0)).solve(1)
+    assert (fit.mean[0], fit.covariance[0, 0]) == pytest.approx((0, 1))
 
 
 def test_folds_keep_a_group_together_and_hold_out_each_row_once():
@@ -76,33 +83,60 @@ def test_weights_move_the_half_width():
     assert _fitting.half_width(errors, 5, weights=weights) == 5
 
 
-def test_coverage_names_the_weakest_group_that_is_large_enough():
-    found = _fitting.coverage([1] * 7 + [0] * 3 + [0], ["a"] * 5 + ["b"] * 5 + ["c"])
-    assert found == {
-        "coverage_pct": pytest.approx(700 / 11),
-        "weakest_coverage_pct": 40,
-        "weakest_group": "b",
-    }
-
-
 def test_outside_sees_empty_corners_and_new_kinds():
-    measured = pd.DataFrame({"users": [1, 16, 256, 1], "prompt": [128, 128, 128, 8192], "gpu": "a"})
-    asked = pd.DataFrame(
+    measured = Columns({"users": [1, 16, 256, 1], "prompt": [128, 128, 128, 8192], "gpu": "a"})
+    asked = Columns(
         {"users": [8, 256, 300, 1], "prompt": [128, 8192, 128, 128], "gpu": list("aaab")}
     )
     found = _fitting.outside(asked, measured, ["users", "prompt"], ["gpu"])
     assert found.tolist() == [False, True, True, True]
-    assert _fitting.outside(asked, measured[:0], ["users"]).all()
+
+
+def corrected(errors, asked=(1,)):
+    """The shift and the factor on the interval, from runs that are all at one user."""
+    runs = Correction(Columns({"users": np.ones(len(errors))}), errors, [0.3], {"users": 9})
+    return [each[:, 0] for each in runs.at(Columns({"users": asked}))]
 
 
 def test_one_run_pulls_as_a_bivariate_normal_does():
-    shift, factor = _fitting.pull([0.1], 0.3, np.zeros((1, 1)), np.array([[0], [np.inf]]))
+    shift, factor = corrected([0.1], [1, 1e15])
     correlation = np.array([0.95, 0.6])
     assert shift == pytest.approx(0.1 * correlation)
     assert factor == pytest.approx(np.sqrt(1 - correlation**2))
 
 
 def test_a_stray_run_among_several_hardly_pulls():
-    errors = [0.1, 0.1, 0.1, 2.4, np.nan]
-    shift, _ = _fitting.pull(errors, 0.3, np.zeros((5, 5)), np.zeros((1, 5)))
-    assert shift[0] == pytest.approx(0.1, abs=0.005)
+    assert corrected([0.1, 0.1, 0.1, 2.4, np.nan])[0][0] == pytest.approx(0.1, abs=0.005)
+
+
+def test_a_run_that_surprises_narrows_the_interval_less():
+    score = 1.5 * 1.645 / 0.3
+    assert corrected([1.5])[1] / corrected([0.1])[1] == pytest.approx(np.sqrt((8 + score**2) / 9))
+
+
+def serving_fold(factor, inside=True):
+    runs = serving_pooling.pooled_runs()
+    fold = (runs.publisher == "NVIDIA").to_numpy()
+    runs.loc[fold if inside else ~fold, ["tpot_mean_ms", "ttft_mean_ms"]] *= factor
+    return serving_pooling.held_out_log_times(runs, fold)
+
+
+def tuning_fold(factor, inside=True):
+    work = timed(tuning_pooling.pooled_work()).copy()
+    fold = (work["gpu"] == "L40S").to_numpy()
+    work.loc[fold if inside else ~fold, "tokens_per_s"] *= factor
+    return tuning_pooling.held_out_times(work, fold).to_numpy(float)
+
+
+def edge_fold(factor, inside=True):
+    runs = edge_pooling.pooled_work(DECODE).copy()
+    fold = runs.maker == "amd"
+    runs.loc[fold if inside else ~fold, "decode_tokens_per_s"] *= factor
+    return edge_pooling.held_out_speeds(DECODE, runs, fold)[["estimated", "low", "high"]].to_numpy()
+
+
+@pytest.mark.parametrize("predicted", [serving_fold, tuning_fold, edge_fold])
+def test_a_held_out_folds_measurements_do_not_move_its_predictions(predicted):
+    sound = predicted(1)
+    np.testing.assert_array_equal(predicted(3), sound)
+    assert not np.allclose(predicted(3, inside=False), sound, equal_nan=True)

@@ -111,7 +111,7 @@ overall[["held_out", "metric", "runs", "error", "covered", "span", "weakest", "l
 # %% [markdown]
 # One publisher has most of the runs, so holding it out leaves little to learn from, and little to set its intervals by. Near saturation or a full cache, intervals are wider than these.
 #
-# An estimate is marked `extrapolated` when no run has its family of GPU, its engine or its kind of arithmetic, or its sizes lie far outside the runs'. The mark should pick out the worse estimates.
+# An estimate is marked `extrapolated` when no run has its family of GPU or its kind of arithmetic, or its sizes lie far outside the runs'. The mark should pick out the worse estimates.
 
 # %%
 marked = scores.query("group.str.endswith('extrapolated') and held_out == 'publisher'")
