@@ -18,7 +18,7 @@ sphinx:
     # The notebooks are staged as Markdown, so the extensions that launch or fold them can go.
     extensions:
       [myst_nb, jupyter_book, sphinx_book_theme, sphinx_comments, sphinx_copybutton,
-       sphinx_external_toc, tpsbook._publishing.search]
+       sphinx_external_toc]
     html_context: {default_mode: auto}
     html_copy_source: false
     html_show_sourcelink: false

@@ -54,7 +54,8 @@ def test_noise_and_the_spread_of_an_effect_are_learned_and_an_unseen_group_gets_
     assert 0.05 * found.noise == pytest.approx(0.2, rel=0.2)
     unseen = found.predict(design([60]))
     assert unseen.log_time[0] == 0
-    assert unseen.slower[0] == pytest.approx(np.hypot(0.5, 0.2), rel=0.2)
+    # These are Student's scales, which lie below the deviations of normal draws.
+    assert 0.75 < unseen.slower[0] / y.std() < 1
 
 
 def test_without_observations_the_prior_is_returned():

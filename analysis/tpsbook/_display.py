@@ -11,6 +11,8 @@ Bundle = dict[str, Any]
 
 # JupyterLab draws this type, and not the one of Vega-Lite 6.
 CHART = "application/vnd.vegalite.v5+json"
+# What the site makes a live calculator of. Elsewhere, the Markdown beside it is shown.
+FORM = "application/vnd.tpsbook.form+json"
 # Marks a section that the published page leaves out.
 SKIPPED = "<!-- skipped section -->"
 # Names the folder in which a notebook leaves its results for the command that runs it.

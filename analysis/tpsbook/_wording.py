@@ -77,7 +77,7 @@ def plain(template: str, rows: Sequence[Any], slots: Mapping[str, Any]) -> str:
 
 
 def _refuse_unknown_slots(template: str, rows: Sequence[Any], slots: Mapping[str, Any]) -> None:
-    """A mistyped name fails even where there are no rows to speak of, if their columns are known."""
+    """A mistyped name fails even where there are no rows, if their columns are known."""
     if all(isinstance(each, pd.DataFrame) and len(each.columns) for each in rows):
         used = jinja2.meta.find_undeclared_variables(_environment().parse(template))
         if unknown := used.difference(slots, *rows):

@@ -99,21 +99,21 @@ def test_small_steps_take_as_long_on_a_faster_gpu_and_as_larger_ones():
 
 
 @pytest.mark.parametrize(
-    ("change", "caveat"),
+    ("change", "caveat", "far"),
     [
-        ({"gpu": "RTX 4090"}, "no run is on this GPU"),
-        ({"gpu": "T4"}, "no BF16"),
-        ({"lora_rank": 256}, "so high a rank"),
-        ({"sharding": "zero3", "gpus": 2}, "shards in this way"),
-        ({"gpus": 16, "global_batch": 64}, "network's speed is assumed"),
-        ({"model": "Qwen3-30B-A3B"}, "experts"),
+        ({"gpu": "RTX 4090"}, "no run is on a GPU of this family", True),
+        ({"gpu": "T4"}, "no BF16", True),
+        ({"lora_rank": 256}, "so high a rank", False),
+        ({"sharding": "zero3", "gpus": 2}, "shards in this way", False),
+        ({"gpus": 16, "global_batch": 64}, "network's speed is assumed", True),
+        ({"model": "Qwen3-30B-A3B"}, "experts", False),
     ],
 )
-def test_what_no_run_supports_is_said_and_widens_the_interval(change, caveat):
+def test_what_no_run_supports_is_said_and_widens_the_interval(change, caveat, far):
     found = each({"gpus": 1}, {"gpus": 1} | change)
     assert found["caveat"][0] == ""
     assert caveat in found["caveat"][1]
-    assert found["extrapolated"].tolist() == [False, True]
+    assert found["extrapolated"].tolist() == [False, far]
     assert width(found)[1] > width(found)[0]
 
 
@@ -142,7 +142,8 @@ def test_what_cannot_be_estimated_is_refused_by_name(change, message):
 
 def test_the_index_is_kept_and_labels_are_passed_over():
     configs = pd.DataFrame([JOB | {"ticket": 7, "precision": "bf16"}] * 2, ["b", "b"])
-    found = finetune.estimate(configs)
+    with pytest.warns(UserWarning, match="ignores them: ticket"):
+        found = finetune.estimate(configs)
     assert found.index.tolist() == ["b", "b"]
     assert finetune.estimate(configs.head(0)).columns.equals(found.columns)
 

@@ -78,7 +78,7 @@ def test_a_copy_may_add_a_parameter_but_a_misspelt_one_is_refused(write_chapter)
         write_chapter("finetune", with_more, epoch=3)
 
 
-def test_the_page_leads_with_the_answer_and_its_code_is_the_analysis():
+def test_the_page_leads_with_the_answer_and_shows_each_cell_as_it_is():
     def code(source, output, tags=()):
         return {
             "cell_type": "code",
@@ -95,11 +95,5 @@ def test_the_page_leads_with_the_answer_and_its_code_is_the_analysis():
         code("chapter.answer(best=best)", answer, ["answer"]),
     ]
     text = pages.markdown(json.dumps({"cells": cells}).encode(), {})
-    assert (
-        text.index("Opening.")
-        < text.index("ANSWER")
-        < text.index('tps-code">')
-        < text.index("ROWS")
-    )
-    assert "best = runs.max()\nbest\n" in text
-    assert "chapter.answer" not in text
+    assert text.index("Opening.") < text.index("ANSWER") < text.index("best =") < text.index("ROWS")
+    assert all(cell["source"] in text for cell in cells[1:])

@@ -18,7 +18,8 @@ RELEASES = {
     for path in sorted(Path(__file__).parent.glob("*/surface.json"))
 }
 # Public names since the last release. Each is a promise, so each is added here on purpose.
-ADDED = set()
+ADDED = {"tpsbook.ask", "page.Chapter.ask", "page.Chapter.question"}
+ADDED |= {"catalog.Device.hbm", "catalog.Device.node_gpus"}
 surface = SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("surface.py"))))
 
 

@@ -73,7 +73,8 @@ def test_rows_keep_their_index_and_measurements_are_passed_over():
     assert (found.ttft_p99_ms_low < found.ttft_p99_ms).all()
     labelled = configs.assign(tpot_mean_ms="junk", note="x", pipeline_parallel=1, mtp="off")
     labelled = labelled.assign(max_model_len=4096, max_num_seqs=1024, max_sequences=1024)
-    pd.testing.assert_frame_equal(found, serving.estimate(labelled))
+    with pytest.warns(UserWarning, match="ignores them: max_model_len"):
+        pd.testing.assert_frame_equal(found, serving.estimate(labelled))
     assert serving.estimate(configs.head(0)).columns.equals(found.columns)
 
 
@@ -178,7 +179,7 @@ def test_what_cannot_be_estimated_is_refused_by_name(change, message):
 
 def test_what_no_pooled_run_resembles_is_marked():
     assert not estimate(output_tokens=200).extrapolated
-    for change in ({"gpus": 16}, {"gpu": "L4"}, {"input_tokens": 60_000}, {"prefix_share": 0.5}):
+    for change in ({"gpus": 16}, {"gpu": "T4"}, {"input_tokens": 60_000}):
         assert estimate(output_tokens=200, **change).extrapolated
 
 

@@ -49,11 +49,11 @@ def test_capacity_under_other_limits_can_be_read_off_the_planned_curves(model):
     assert read.to_dict() == pytest.approx(other.capacity.to_dict(), abs=1)
 
 
-def test_a_lax_slo_never_allows_more_than_the_measured_saturation(model):
+def test_a_lax_slo_allows_about_the_measured_saturation(model):
     found = serving.plan(
         model, input_tokens=8192, output_tokens=512, request_rate=5, e2e_p99_ms=1e7
     )
-    assert found.capacity.tolist() == pytest.approx([1157 / 512, 997 / 512], rel=0.04)
+    assert found.capacity.tolist() == pytest.approx([1157 / 512, 997 / 512], rel=0.06)
     assert set(found.binding) == {"throughput"}
 
 

@@ -54,14 +54,14 @@ def written(column: str, value: Any) -> str:
 def cell(row: Row, column: str, style: Style | None = None, interval: bool = True) -> str:
     """A row's value as a table shows it, followed by the ends of any interval that the row has."""
     write = style or (lambda value: written(column, value))
-    value, *ends = (row.get(column + end) for end in ("", "_low", "_high"))
-    if not _is_known(value):
+    value, *ends = (row.get(column + end, np.nan) for end in ("", "_low", "_high"))
+    if not is_known(value):
         return "–"
-    bounded = interval and all(map(_is_known, ends))
+    bounded = interval and all(map(is_known, ends))
     return f"{write(value)} ({fmt.span(ends, write)})" if bounded else write(value)
 
 
-def _is_known(value: Any) -> bool:
+def is_known(value: Any) -> bool:
     return not is_missing(value) and value not in (np.inf, -np.inf)
 
 
@@ -79,6 +79,6 @@ _NUMBERS: dict[str, Style] = {
 }
 _WORDS: dict[str, Style] = {
     "format": fmt.precision,
-    "method": lambda name: METHOD_NAMES.get(name, name),
+    "method": lambda name: METHOD_NAMES.get(name) or name,
     "column": _column_in_words,
 }

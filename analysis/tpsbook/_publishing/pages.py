@@ -8,17 +8,26 @@ from itertools import accumulate, groupby
 from typing import Any
 
 from tpsbook import _display
+from tpsbook._publishing import forms
 
 Cell = Mapping[str, Any]
 
 _TAKEAWAY = re.compile(r"^> \*\*Takeaway\.\*\* (.+)$", re.M)
 
 
-def markdown(notebook: bytes, downloads: Mapping[str, tuple[str, str]]) -> str:
-    """The whole page. `downloads` maps a link's text to its address and its file name."""
+def markdown(notebook: bytes, downloads: Mapping[str, tuple[str, str]], live: bool = False) -> str:
+    """The whole page. `downloads` maps a link's text to its address and its file name.
+
+    On a `live` page, a calculator's form opens on the short answer, and takes the place of its box.
+    """
     cells = json.loads(notebook)["cells"]
     # An appendix works out its summary last, and it is read first.
     first = [cell for cell in cells if "answer" in cell["metadata"].get("tags", [])]
+    shown = (each.get("data", {}) for cell in cells for each in cell.get("outputs", []))
+    for data in (each for each in shown if live and _display.FORM in each):
+        data["text/markdown"] = forms.html(**data[_display.FORM])
+        for cell in first:
+            cell["outputs"] = []
     cells = [cells[0], *first, *(cell for cell in cells[1:] if cell not in first)]
     sections = accumulate(_text(cell["source"]).startswith("## ") for cell in cells)
     kept = []

@@ -15,7 +15,7 @@ from tpsbook import _parameter_files
 from tpsbook._core import parameters
 from tpsbook._errors import NotebookError, unknown
 from tpsbook._paths import BOOK, ROOT
-from tpsbook._publishing import cache, notebooks, output, pages, scripts
+from tpsbook._publishing import cache, notebooks, output, pages, runtime, scripts, search
 from tpsbook._publishing.cache import Files
 
 _BORROW = re.compile(r"^<!-- (outputs|sections) tagged (\S+) in (\S+) -->$", re.M)
@@ -38,7 +38,7 @@ def build(values: Mapping[str, Any], folder: Path, progress: notebooks.Progress)
         site = _assemble({job.source: files for job, files in zip(jobs, executed, strict=True)})
         cache.put(key, site)
     libraries = {"_static/vega.js": scripts.vega(), "_static/mathjax.js": scripts.mathjax()}
-    site |= {name: code.encode() for name, code in libraries.items()}
+    site |= {name: code.encode() for name, code in libraries.items()} | runtime.scripts(progress)
     output.publish(folder, site, owner="site")
     return folder / "index.html"
 
@@ -67,7 +67,7 @@ def _assemble(executed: Mapping[Path, Files]) -> Files:
         addresses = {name: f"downloads/{path.stem}/{name}" for name in offered}
         downloads |= {addresses[name]: content for name, content in offered.items()}
         links = {name: (f"../{address}", name) for name, address in addresses.items()}
-        texts[_page_name(path)] = pages.markdown(files[notebooks.NOTEBOOK], links)
+        texts[_page_name(path)] = pages.markdown(files[notebooks.NOTEBOOK], links, live=True)
     toc = (ROOT / "_toc.yml").read_text(encoding="utf-8").replace(" book/", " ")
 
     def borrowed(match: re.Match[str]) -> str:
@@ -84,9 +84,12 @@ def _assemble(executed: Mapping[Path, Files]) -> Files:
         f"{name}.md": _BORROW.sub(borrowed, _with_site_links(text, name)).encode()
         for name, text in texts.items()
     }
-    for path in [BOOK / "_config.yml", *BOOK.glob("_static/*")]:
+    for path in [BOOK / "_config.yml", *BOOK.glob("_static/*"), *BOOK.glob("_templates/*")]:
         staged[path.relative_to(BOOK).as_posix()] = path.read_bytes()
-    return _jupyter_book(staged | {"_toc.yml": toc.encode()}) | downloads
+    site = _jupyter_book(staged | {"_toc.yml": toc.encode()})
+    # Jupyter Book would put these on every page, and book.js loads each only where it is needed.
+    site |= {f"_static/{path.name}": path.read_bytes() for path in BOOK.glob("_on_demand/*")}
+    return site | {"_static/search-index.js": search.index(site)} | downloads
 
 
 def _page_name(path: Path) -> str:

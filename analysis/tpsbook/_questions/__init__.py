@@ -1,6 +1,6 @@
 """Each chapter's question, with whatever the reader's files add to it.
 
-A module here is named for its chapter. It says which datasets are `BUNDLED`, which `TABLE` it reads,
+Each module is named for its chapter. It says which datasets are `BUNDLED`, which `TABLE` it reads,
 which figures of its answer a sweep draws (`SWEPT`), and how to pose the `question`.
 """
 

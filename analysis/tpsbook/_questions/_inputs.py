@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
 
 import pandas as pd
 
@@ -14,7 +13,7 @@ from tpsbook._errors import InputError
 
 
 class Inputs:
-    """The reader's files replace the bundled datasets; with `table` given, only its files are read."""
+    """The reader's files replace the bundled datasets. Given a `table`, only its files are read."""
 
     def __init__(self, asked: Asked, bundled: Sequence[str], table: str | None) -> None:
         self.asked, self.own, self.names = asked, bool(asked.data), bundled
@@ -22,11 +21,11 @@ class Inputs:
         if asked.labels and not self.own:
             raise InputError("--set labels your own runs: name their files with --data.")
         sources = [_readers.Source.parse(each) for each in asked.data]
-        self.reading: Any = _readers.collect(sources, asked.labels, table) if self.own else None
+        self.reading = _readers.collect(sources, asked.labels, table) if self.own else None
         with warnings.catch_warnings(record=True, action="always") as remarks:
             self.quality = tpsbook.read_quality(getattr(asked, "quality", []))
         self.notices = [str(each.message) for each in remarks or []]
-        if self.own:
+        if self.reading:
             self.notices = [*self.reading.notices, *self.notices]
             self.quality = pd.concat([self.reading.quality, self.quality], ignore_index=True)
 
@@ -38,7 +37,7 @@ class Inputs:
     @cached_property
     def read(self) -> pd.DataFrame:
         """All of the reader's runs, or the first bundled dataset."""
-        return self.reading.runs if self.own else self.bundled[self.names[0]]
+        return self.reading.runs if self.reading else self.bundled[self.names[0]]
 
     @cached_property
     def findings(self) -> pd.DataFrame:

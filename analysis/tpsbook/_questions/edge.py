@@ -1,4 +1,4 @@
-"""The edge question. A device or a file that was run, and that the catalog cannot speak for, is fitted."""
+"""The edge question. What was run, and the catalog cannot speak for, is fitted."""
 
 from dataclasses import dataclass
 
@@ -51,7 +51,8 @@ class Measured:
         said = []
         if top["decode_tokens_per_s"] > 0:
             said.append(
-                f"On the {self.device}, {top['file']} was measured at {fmt.number(top['decode_tokens_per_s'])} "
+                f"On the {self.device}, "
+                f"{top['file']} was measured at {fmt.number(top['decode_tokens_per_s'])} "
                 f"tokens/s, which {'meets' if top['meets'] else 'misses'} the need for "
                 f"{fmt.number(needs.min_tokens_per_s)}{budget}."
             )
@@ -87,10 +88,13 @@ def question(inputs: Inputs) -> core.Question | Measured:
 
     entry = catalog.model(asked.model)
     if asked.model and not (entry and entry.params_b):
-        names = [*files.model.dropna().unique(), *(each.name for each in catalog.models)]
+        names = list(files.model.dropna().unique())
+        if not inputs.own and asked.model.lower() not in map(str.lower, names):
+            catalog.known_model(asked.model)  # refuses it, in the calculator's words
+        names += [each.name for each in catalog.models]
         asked = asked.with_values(model=choose("model", asked.model, names))
     formats = [asked.precision, entry and entry.precision, *here.precision.mode(), "q4_k_m"]
-    precision = next(filter(None, formats)).lower()
+    precision = str(next(filter(None, formats))).lower()
     precision = precision if precision in set(files.precision) else number_format(precision).name
     file = where | core.file_of(asked) | {"precision": precision}
 
@@ -139,6 +143,8 @@ def _system(name: str | None, files: pd.DataFrame, inputs: Inputs) -> str:
     if not name or name in systems:
         return name or systems[0]
     if (sheet := catalog.device(name)) is None:
+        if not inputs.own and name.lower() not in map(str.lower, systems):
+            catalog.known_device(name)  # refuses it, in the calculator's words
         return choose("device", name, [*systems, *(each.name for each in catalog.devices)])
     same = files.system[files.device.map(catalog.device) == sheet]
     return same.mode()[0] if len(same) else sheet.name

@@ -8,6 +8,7 @@ import pandas as pd
 
 from tpsbook import finetune, fmt
 from tpsbook._core.answer import Answer, caveats
+from tpsbook._core.columns import Row
 from tpsbook._core.prices import Prices
 from tpsbook._core.questions.methods import at_risk, choice
 from tpsbook._core.tuning.costs import Goal
@@ -59,7 +60,7 @@ class Question:
         """Every configuration that fits, the best first; none if the runs are too few."""
         asked, inputs = self.inputs.asked, self.inputs
         counts = asked.gpus or sorted({1, 2, 4, 8, *map(int, self.runs.gpus.dropna())})
-        job = vars(self.goal) | {"seq_len": self.seq_len, "prices": self.prices.known}
+        job: Row = vars(self.goal) | {"seq_len": self.seq_len, "prices": self.prices.known}
         job |= {"gpu_counts": counts, "max_global_batch": asked.max_global_batch}
         if self.estimated:
             job |= {"methods": [asked.method or "lora"]}
@@ -78,7 +79,7 @@ class Question:
         return self.plan.query("fits_in_memory").drop_duplicates(machine)
 
     def predicted(self, runs: pd.DataFrame) -> pd.DataFrame:
-        """Those of the runs that the fit can speak for, with its time for a step in place of theirs."""
+        """The runs that the fit can speak for, with its time for a step in place of theirs."""
         if not self.fitted:
             return runs.head(0)
         known = runs.merge(self.coefficients[["gpu", "own_settings"]].astype("str"))
@@ -92,8 +93,14 @@ class Question:
         )
         top = options.iloc[0].to_dict()
         if not top["fits_in_memory"]:
-            lack = f"No configuration is known to fit in memory to tune {self.name} at {self.seq_len:,} tokens a sample."
-            advice = "Try shorter samples or more GPUs. The methods chapter finds the smallest change that fits."
+            lack = (
+                f"No configuration is known to fit in memory to tune {self.name} at "
+                f"{self.seq_len:,} tokens a sample."
+            )
+            advice = (
+                "Try shorter samples or more GPUs. "
+                "The methods chapter finds the smallest change that fits."
+            )
             return Answer.of([[lack, advice]], None, self.plan.to_dict("records"))
         doubt = (
             caveats(top)
@@ -108,21 +115,30 @@ class Question:
             [doubt, at_risk(top)],
         )
 
-    def _faster(self, top: dict) -> str:
+    def _faster(self, top: Row) -> str:
         cost, plan = "gpu_hours" if self.prices.unpriced else "usd", self.plan
         near = plan[plan.feasible & (plan[cost] <= _LITTLE_DEARER * top[cost])]
         if (faster := near[near.hours < _MUCH_FASTER * top["hours"]]).empty:
             return ""
         row = faster.loc[faster.hours.idxmin()]
-        return f"For at most 5% more, {row.gpus} × {row.gpu} would take {fmt.count(row.hours, 'hour')}."
+        return (
+            "For at most 5% more, "
+            f"{row.gpus} × {row.gpu} would take {fmt.count(row.hours, 'hour')}."
+        )
 
     def _basis(self) -> str:
         if self.estimated:
-            return "This chapter has no runs of that GPU or method, so this is an estimate for a typical installation."
+            return (
+                "This chapter has no runs of that GPU or method, "
+                "so this is an estimate for a typical installation."
+            )
         runs = "your runs" if self.inputs.own else "the book's runs"
         if self.model in set(self.runs.model):
             return f"This is predicted by a fit to {runs}."
-        return f"{self.name} was never run: this is predicted from its architecture, at rates fitted to {runs}."
+        return (
+            f"{self.name} was never run: this is predicted from its architecture, "
+            f"at rates fitted to {runs}."
+        )
 
     def _measured(self) -> Answer:
         metrics = finetune.metrics(self.runs, catalog=self.inputs.catalog).query(
@@ -133,12 +149,15 @@ class Question:
         )
         options = jobs.sort_values("hours", kind="stable").to_dict("records")
         said = [
-            f"The fastest measured run of {self.name} trains on {fmt.number(row['tokens_per_s'])} tokens/s, so "
-            f"{fmt.compact(self.goal.dataset_tokens)} tokens would take {fmt.count(row['hours'], 'hour')}."
+            f"The fastest measured run of {self.name} trains on {fmt.number(row['tokens_per_s'])} "
+            "tokens/s, so "
+            f"{fmt.compact(self.goal.dataset_tokens)} tokens would take "
+            f"{fmt.count(row['hours'], 'hour')}."
             for row in options[:1]
         ]
         doubt = (
-            "These runs are too few to predict other configurations. The methods chapter plans a job "
+            "These runs are too few to predict other configurations. "
+            "The methods chapter plans a job "
             "with no runs at all, and says whether yours are as fast as they should be."
         )
         return Answer.of([said], options[0] if options else None, options, [doubt])

@@ -64,7 +64,9 @@ def _verdict(verdicts: pd.DataFrame) -> str:
     )
     causes = f" Likely causes: {'; '.join(run['causes'].split('; ')[:3])}." if run["causes"] else ""
     return (
-        f"{which}, {run['model']} on {run['gpus']:.0f} × {run['gpu']} at {fmt.number(run['tokens_per_s'])} "
+        f"{which}, {run['model']} on {run['gpus']:.0f} × {run['gpu']} at "
+        f"{fmt.number(run['tokens_per_s'])} "
         f"tokens/s, is {_VERDICTS.get(run['verdict'], 'normal')}. A typical installation gives "
-        f"{fmt.number(run['expected_tokens_per_s'])} {interval(run, 'expected_tokens_per_s')}.{causes}"
+        f"{fmt.number(run['expected_tokens_per_s'])} "
+        f"{interval(run, 'expected_tokens_per_s')}.{causes}"
     )

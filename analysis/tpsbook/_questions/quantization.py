@@ -90,9 +90,8 @@ class Question:
         if not self.about_pairs or catalog.device(name):
             return catalog.known_device(name or core.USUAL_HARDWARE).name
         if name:
-            return choose(
-                "hardware", name, [*self.pairs.hardware, *(each.name for each in catalog.devices)]
-            )
+            ran = {each.lower(): each for each in self.pairs.hardware}
+            return ran.get(name.lower()) or catalog.known_device(name).name
         on_workload = self.pairs.hardware[self.pairs.workload == self.workload]
         return [*on_workload, *self.pairs.hardware, core.USUAL_HARDWARE][0]
 
@@ -126,7 +125,7 @@ class Question:
 
     @cached_property
     def scores(self) -> pd.DataFrame:
-        """The reader's scores, beside measured speeds if they gave runs, and else estimated ones."""
+        """The reader's scores, beside their measured speeds, or else estimated ones."""
         expected = pd.DataFrame(self.options, columns=["model", "precision", "light_speedup"])
         expected = expected.set_axis(["model", "candidate", "speedup"], axis=1).assign(
             baseline="bf16"
@@ -195,7 +194,8 @@ class Question:
             else []
         )
         return (
-            f"{' '.join(['Measured', *where])}, {self._side(row.candidate)} gives {fmt.times(row.speedup)} the "
+            f"{' '.join(['Measured', *where])}, "
+            f"{self._side(row.candidate)} gives {fmt.times(row.speedup)} the "
             f"{'prefill ' if 'prefill' in row.metric else ''}speed of {self._side(row.baseline)} "
             f"({fmt.count(row.pairs, 'pair')})."
         )
@@ -205,18 +205,24 @@ class Question:
         pairs = self.pairs if self.inputs.own else self.pairs[self.pairs.hardware == self.hardware]
         if pairs.empty:
             return []
-        median = f"Over all {len(pairs):,} pairs, the median speed is {fmt.times(pairs.speedup.median())} the baseline's."
+        median = (
+            f"Over all {len(pairs):,} pairs, "
+            f"the median speed is {fmt.times(pairs.speedup.median())} the baseline's."
+        )
         said = [median] if len(pairs) > 1 else []
         if not (pairs.worse_pct > 0).any():
             return [*said, "No speed or latency gets worse."]
         row = pairs.loc[pairs.worse_pct.idxmax()]
         users = f" with {fmt.count(row.concurrency, 'user')}" if pd.notna(row.concurrency) else ""
+        unit = " ms" if row.worst_metric.endswith("_ms") else ""
         noise = ", within the noise of the repeats" if row.worse_pct <= row.noise_pct else ""
         return [
             *said,
-            f"The worst change from {self._side(row.baseline)} to {self._side(row.candidate)} is in "
-            f"{latency_name(row.worst_metric)}, which goes from {fmt.number(row.worst_baseline_value)} to "
-            f"{fmt.number(row.worst_value)}{' ms' * row.worst_metric.endswith('_ms')}{users}{noise}.",
+            f"The worst change from {self._side(row.baseline)} to "
+            f"{self._side(row.candidate)} is in "
+            f"{latency_name(row.worst_metric)}, "
+            f"which goes from {fmt.number(row.worst_baseline_value)} to "
+            f"{fmt.number(row.worst_value)}{unit}{users}{noise}.",
         ]
 
     def _on_failures(self) -> str:
@@ -240,7 +246,8 @@ class Question:
             else ""
         )
         return (
-            f"In your scores the largest loss is {fmt.percent(row.loss_pct / 100)} ({row.metric} on "
+            f"In your scores the largest loss is {fmt.percent(row.loss_pct / 100)} "
+            f"({row.metric} on "
             f"{row.task}), with {self._side(row.candidate)}{speed}{noise}."
         )
 

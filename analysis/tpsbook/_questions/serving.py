@@ -110,7 +110,7 @@ class Question:
 
     @cached_property
     def plan(self) -> pd.DataFrame:
-        """The simulator's plan for the lengths asked, or else for the workload's or an example's."""
+        """The simulator's plan for the lengths asked, or the workload's, or an example's."""
         if not self.fitted:
             return pd.DataFrame()
         asked, (level, load) = self.inputs.asked, self.target
@@ -195,7 +195,10 @@ class Question:
         if not self.price:
             return ""
         whose = "your" if self.inputs.asked.usd_per_gpu_hour else "an example"
-        return f", or {fmt.usd(row['usd_per_hour'])} an hour at {whose} price of {fmt.usd(self.price)} a GPU-hour"
+        return (
+            f", or {fmt.usd(row['usd_per_hour'])} an hour at {whose} price of "
+            f"{fmt.usd(self.price)} a GPU-hour"
+        )
 
     def _measured(self, top: Row) -> list[str]:
         subject, slo = self._subject(top), slo_name(self.slo, in_full=True)
@@ -216,7 +219,8 @@ class Question:
             ]
         least, most = ("at least ", "at most ") if top["at_least"] else ("", "")
         said = [
-            f"{subject} holds {least}{load_in_words(top['level'], top['load'])} with {slo}, as measured."
+            f"{subject} holds {least}{load_in_words(top['level'], top['load'])} with {slo}, "
+            "as measured."
         ]
         if top["gpu_hours_per_million_tokens"] > 0:
             hours = fmt.count(top["gpu_hours_per_million_tokens"], "GPU-hour")
@@ -225,7 +229,8 @@ class Question:
         if top["total_gpus"] > 0 and not self.simulated:
             spare = f"with {fmt.percent(self.inputs.asked.headroom)} spare"
             said.append(
-                f"Serving {self._goal()} {spare} takes {most}{fmt.count(top['total_gpus'], 'GPU')}{self._bill(top)}."
+                f"Serving {self._goal()} {spare} takes "
+                f"{most}{fmt.count(top['total_gpus'], 'GPU')}{self._bill(top)}."
             )
         return said
 
@@ -234,12 +239,14 @@ class Question:
         if not top["capacity"]:
             binding = latency_name(top["binding"], in_full=True)
             return [
-                f"{subject} is predicted to keep {slo} at no load: even the lightest is stopped by {binding}."
+                f"{subject} is predicted to keep {slo} at no load: "
+                f"even the lightest is stopped by {binding}."
             ]
         least, most = top["total_gpus_low"], top["total_gpus_high"]
         span = f"{fmt.number(least)} or more" if isnan(most) else fmt.span([least, most])
         return [
-            f"{subject} is predicted to hold {load_in_words(top['capacity'], self.target[1])} with {slo}.",
+            f"{subject} is predicted to hold "
+            f"{load_in_words(top['capacity'], self.target[1])} with {slo}.",
             f"Serving {self._goal()} with {fmt.percent(self.inputs.asked.headroom)} spare takes "
             f"{fmt.count(top['total_gpus'], 'GPU')} (90% interval {span}){self._bill(top)}.",
             "This comes from a simulator that was fitted to the measured installation.",
@@ -294,7 +301,8 @@ class Question:
             poor.metric.replace("output_tokens_per_s", "throughput").map(latency_name)
         )
         return (
-            f"Do not rely on it: it misses the {missed} of held-out runs by over {_UNRELIABLE_PCT}%."
+            "Do not rely on it: "
+            f"it misses the {missed} of held-out runs by over {_UNRELIABLE_PCT}%."
             if missed
             else ""
         )

@@ -24,7 +24,7 @@ _DRIFT = 0.035  # chosen: the spread that each doubling from the nearest run add
 
 @dataclass(frozen=True, kw_only=True)
 class Fitted(Speed):
-    """A phase at the rates of one system's `runs`. A file that was run is scaled by its `anchor`."""
+    """A phase at the rates of one system's `runs`. A file that ran is scaled by its `anchor`."""
 
     anchors: Mapping[str, float] = field(default_factory=dict)
     misses_pct: np.ndarray = field(default_factory=lambda: np.zeros(0))

@@ -1,4 +1,4 @@
-"""The installation that a system's runs describe: fitted to them, or a typical one drawn to them."""
+"""The installation that a system's runs describe: fitted, or a typical one drawn to them."""
 
 from dataclasses import replace
 

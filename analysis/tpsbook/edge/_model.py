@@ -121,7 +121,7 @@ class EdgeModel:
         return with_known_sizes(configs.fillna({"size_gb": size_gb}))
 
     def _known(self, key: Key) -> Key | None:
-        """The system with runs that a row names. What it leaves out may be anything, if only one matches."""
+        """The one system with runs that matches all that a row states."""
         if key in self._systems:
             return key
         matches = [

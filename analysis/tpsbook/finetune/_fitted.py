@@ -1,4 +1,4 @@
-"""What a benchmark shows of one system: its fit, its held-out errors and the intervals they give."""
+"""What a benchmark shows of one system: its fit, its held-out errors and their intervals."""
 
 from dataclasses import dataclass
 from functools import partial

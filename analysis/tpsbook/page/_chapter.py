@@ -13,7 +13,7 @@ import pandas as pd
 
 import tpsbook
 from tpsbook import _display, _questions, _readers, _results, datasets, fmt
-from tpsbook._core import parameters
+from tpsbook._core import calculator, parameters
 from tpsbook._core.answer import Answer
 from tpsbook._core.headings import heading
 from tpsbook._errors import choose
@@ -26,6 +26,10 @@ Option = TypeVar("Option")
 RESULTS_FORMAT = 1
 _MOST_NOTICES = 8
 _GGUF_HEADER_BYTES = 2**25
+_WITHOUT_A_FORM = (
+    "Here the parameters are the calculator. Change them at the top of the notebook and run it "
+    "again, or ask with `tpsbook ask {0} -p NAME=VALUE`. `tpsbook params {0}` lists them."
+)
 
 
 class Chapter:
@@ -69,7 +73,7 @@ class Chapter:
 
         entries = [datasets.manifest()[name] for name in self.bundled]
         self.inputs = [{"name": each["file"], "sha256": each["sha256"]} for each in entries]
-        self.inputs += self.reading.inputs if self.own else []
+        self.inputs += self.reading.inputs if self.reading else []
         self.parameters = {
             key: values[key] for key in values if key in {*self._released, *self.given}
         }
@@ -119,7 +123,16 @@ class Chapter:
 
     def calculator(self, **values: Any) -> None:
         """Show this chapter's calculator, from book/_calculators."""
-        runpy.run_path(str(BOOK / "_calculators" / f"{self.name}.py"))["show"](self, **values)
+        if self.name not in calculator.forms():
+            runpy.run_path(str(BOOK / "_calculators" / f"{self.name}.py"))["show"](self, **values)
+            return
+        bundle: _display.Bundle = {"text/markdown": _WITHOUT_A_FORM.format(self.name)}
+        given = {name: self.parameters[name] for name in self._released if name in self.given}
+        has_files = len(self.inputs) > len(self.bundled)
+        if given.keys() <= calculator.fields(self.name).keys() and not has_files:
+            opening = calculator.view(self.name, self.question.answer())
+            bundle[_display.FORM] = {"chapter": self.name, "given": given, "view": opening}
+        _display.show(bundle)
 
     def show_audit(self, runs: pd.DataFrame | None = None) -> pd.DataFrame:
         """Show what reading skipped and what the audit doubts, and return the audit's findings."""

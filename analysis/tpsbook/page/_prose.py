@@ -84,7 +84,7 @@ def diagram(name: str, caption: str) -> None:
 
 
 def as_markdown(text: str) -> str:
-    """Plain text, safe to show as Markdown. Prices keep their sign, which `say` knows how to show."""
+    """Plain text, safe to show as Markdown. Prices keep their sign, for `say` to show."""
     return re.sub(r"&#36;(?=\d)", "$", fmt.name(text))
 
 

@@ -1,19 +1,13 @@
 """Tables for readers: worded headers, sensible digits, text kept as text."""
 
 from collections.abc import Collection, Iterable, Mapping
-from html import escape
 from typing import Any
 
 import pandas as pd
-from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
 from tpsbook import _display, _wording
-from tpsbook._core.headings import Style, cell, heading
-
-Looks = Mapping[Any, str | tuple[str, Style]]
-
-# A column of text gets room on a phone by its longest value: (up to this length, its class).
-_WIDTHS = ((18, "tps-label"), (60, "tps-phrase"))
+from tpsbook._core.headings import heading
+from tpsbook._core.html_table import Looks, html_table
 
 
 def table(
@@ -54,35 +48,10 @@ def shown_frame(frame: pd.DataFrame | pd.Series | _wording.Absent) -> _display.B
 def _html(
     frame: pd.DataFrame, columns: Looks, caption: str, most: int, intervals: Collection[str]
 ) -> str:
-    head, cells, rows = [], [], frame.head(most).to_dict("records")
-    for name, look in columns.items():
-        if name not in frame or frame[name].isna().all():
-            continue
-        header, style = (look, None) if isinstance(look, str) else look
-        values = [cell(row, name, style, name in intervals) for row in rows]
-        if is_numeric_dtype(frame[name].infer_objects()) and not is_bool_dtype(frame[name]):
-            kind = "tps-number"
-        else:
-            longest = max(map(len, values))
-            kind = next((kind for length, kind in _WIDTHS if longest <= length), "tps-prose")
-        head.append(f'<th scope="col" class="{kind}">{_text(header)}</th>')
-        cells.append([f'<td class="{kind}">{_text(value)}</td>' for value in values])
-    if not head:
-        return ""
+    known = {name: columns[name] for name in columns if name in frame and frame[name].notna().any()}
     if len(frame) > most:
         caption += f" The first {most} of {len(frame):,} rows."
-    body = "\n".join(f"<tr>{''.join(row)}</tr>" for row in zip(*cells, strict=True))
-    captioned = f"<figcaption>{_text(caption)}</figcaption>\n" if caption else ""
-    return (
-        f'<figure class="tps-table">\n{captioned}'
-        f'<div class="tps-scroll" tabindex="0"><table>\n<thead><tr>{"".join(head)}</tr></thead>\n'
-        f"<tbody>\n{body}\n</tbody>\n</table></div>\n</figure>"
-    )
-
-
-def _text(value: str) -> str:
-    # Two dollar signs in one element would be maths to JupyterLab.
-    return escape(" ".join(value.split())).replace("$", "<span>$</span>")
+    return html_table(frame.head(most).to_dict("records"), known, caption, intervals)
 
 
 _display.show_types_as(shown_frame, pd.DataFrame, pd.Series, _wording.Absent)

@@ -81,8 +81,9 @@ class Fitted(Evidence):
         self._seen = Columns.from_rows([*map(self._conditions, rows, (run.load for run in runs))])
 
     def engine(self, setup: Setup, prompt: float, answer: float) -> Engine:
-        limits = stated({name: getattr(setup, name) for name in LIMITS})
-        return replace(self.calibrated, **{"kv_capacity_tokens": self._room} | limits)
+        limits: Row = {"kv_capacity_tokens": self._room}
+        limits |= stated({name: getattr(setup, name) for name in LIMITS})
+        return replace(self.calibrated, **limits)
 
     def cache_range(self, setup: Setup) -> tuple[float, float]:
         return (1, 1) if setup.kv_capacity_tokens else self._room_range
@@ -102,8 +103,8 @@ class Fitted(Evidence):
         """The system with any limits that a row states."""
         if not self.setup.caches_in(config.get("kv_precision")):
             raise InputError("No runs were fitted with that kv_precision. Use serving.estimate.")
-        setup = replace(self.setup, **{name: config.get(name) for name in LIMITS})
-        return Installation(setup, config, self)
+        limits: Row = {name: config.get(name) for name in LIMITS}
+        return Installation(replace(self.setup, **limits), config, self)
 
     def predict(self, config: Mapping[Any, Any]) -> Row:
         """The `PREDICTED` values and `extrapolated`, for one row of configuration columns."""
@@ -158,6 +159,6 @@ class Fitted(Evidence):
 
 
 def _correction(places: Columns, residuals: np.ndarray) -> Correction:
-    """Each metric's errors are judged against their usual size, or else the simulator's tolerance."""
+    """Each metric's errors are judged by their usual size, or else the simulator's tolerance."""
     usual = np.fmax(TOLERANCE, pd.DataFrame(np.abs(residuals)).median())
     return Correction(places, residuals, Z * usual, _WEIGHTS, _SHARED)

@@ -89,7 +89,7 @@ class Client:
         ]
 
     def completed(self, config: Mapping[Any, Any]) -> dict[str, Any]:
-        """A row with the habits of the nearest measured run, and few enough requests to simulate."""
+        """A row with the habits of the nearest run, and few enough requests to simulate."""
         lengths = np.array([config.get(name) for name in LENGTHS], float)
         nearest = np.abs(np.log(self._lengths / lengths)).sum(axis=1).round(6).argmin()
         habits = {"length_spread": self._spreads[nearest], "prefix_share": self._prefix_share}

@@ -63,7 +63,7 @@ def is_remark(name: object) -> bool:
 
 
 def refuse_unmodelled(configs: pd.DataFrame, table: str, modelled: Sequence[str]) -> None:
-    """Refuse a setting that is on and is not among the `modelled`, and warn of an unknown column."""
+    """Refuse a setting that is on and is not `modelled`, and warn of an unknown column."""
     unknown = []
     for name, values in configs.items():
         if name in [*modelled, *measured(table), *EXTRA_MEASURED] or _matches(name, _LABELS):

@@ -4,14 +4,13 @@ from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from os import PathLike
 from pathlib import Path
-
 from typing import TYPE_CHECKING
 
-from tpsbook._errors import InputError, unknown
-from tpsbook._paths import DATA
 from tpsbook._core.catalog.entries import Device, Model
 from tpsbook._core.catalog.files import entries
 from tpsbook._core.catalog.names import find_device, find_model
+from tpsbook._errors import InputError, unknown
+from tpsbook._paths import DATA
 
 if TYPE_CHECKING:
     import pandas as pd

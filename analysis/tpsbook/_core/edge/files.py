@@ -22,7 +22,7 @@ _NAMED_MIXTURE = re.compile(r"(?i)moe|\dx\d+(?:\.\d+)?b|b[-. ]\d+e\b")
 
 
 def described(rows: Sequence[Row], catalog: Catalog) -> list[Row]:
-    """The rows with their `SIZES`, their model as `stored`, their device as `listed`, and `mixture`."""
+    """The rows with their `SIZES`, the model as `stored`, the device as `listed`, and `mixture`."""
 
     @cache
     def facts(name: str | None, precision: str | None, engine: str | None, *sizes: float) -> Row:

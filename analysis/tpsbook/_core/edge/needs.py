@@ -22,7 +22,7 @@ class Needs:
             raise InputError("min_tokens_per_s must be 0 or more, and memory_gb above 0.")
 
     def ranked(self, predictions: list[Row], catalog: Catalog) -> list[Row]:
-        """Each with whether it `meets` them, the largest that does first, then the nearest misses."""
+        """Each with whether it `meets` them: the largest that does first, then near misses."""
 
         def order(row: Row) -> tuple:
             shortfall = inf if isnan(row["shortfall"]) else row["shortfall"]

@@ -102,7 +102,7 @@ class Speed:
         runs = self.runs.followed_by(self.also_run) if self.also_run else self.runs
         return {
             "no run has this back end on such a device": unseen(rows, runs, "runtime route family"),
-            "no run has a model near this size": beyond(rows, runs, "used_b"),
+            "no run has a model near this size": beyond(rows, runs, "used_b", factor=4),
             "no run has so long a context": beyond(rows, runs, self.phase.context),
             "no run has a quantized KV cache": rows.small_cache & unseen(rows, runs, "small_cache"),
         }

@@ -44,7 +44,7 @@ class Case:
     catalog: Catalog
 
     def options(self) -> list[Row]:
-        """A row for each format, the widest of each engine first. Without the facts there are none."""
+        """A row for each format, the widest of each engine first; none if facts are missing."""
         model, device = self.model, self.device
         if not (model.cached_values and device.bandwidth_gb_per_s and device.memory_gb):
             return []
@@ -57,9 +57,8 @@ class Case:
         return served + self._compared(self._with_llama_cpp())
 
     def _compared(self, found: list[Row]) -> list[Row]:
-        rows = [
-            BLANK | {"model": self.model.name, "hardware": self.device.name} | row for row in found
-        ]
+        blank: Row = BLANK | {"model": self.model.name, "hardware": self.device.name}
+        rows = [blank | row for row in found]
         widest = rows[0]
         for row in rows:
             row["size_ratio"] = row["size_gb"] / widest["size_gb"]
@@ -91,7 +90,7 @@ class Case:
             replica = install(config | {"gpus": gpus}, self.catalog)
             if replica.kv_capacity_tokens >= room:
                 at = {n: replica.at(**lengths, concurrency=n) for n in {1, self.users, BUSY_USERS}}
-                row = {"gpus": gpus, "fits_in_memory": gpus == 1, "concurrency": self.users}
+                row: Row = {"gpus": gpus, "fits_in_memory": gpus == 1, "concurrency": self.users}
                 for end, opposite in ENDS.items():
                     row[f"output_tokens_per_s{end}"] = at[self.users][f"output_tokens_per_s{end}"]
                     row[f"light_tokens_per_s{end}"] = 1000 / at[1][f"tpot_mean_ms{opposite}"]
@@ -115,7 +114,8 @@ class Case:
         for file, found in zip(files, Installation().predict(work(files)).rows(), strict=True):
             spare_bytes = 1e9 * (found["usable_gb"] - found["memory_gb"])
             tokens = used + spare_bytes / physics.kv_bytes_per_token(self.model, cache)
-            row = {"engine": "llama.cpp"} | {name: file[name] for name in ("precision", "size_gb")}
+            row: Row = {name: file[name] for name in ("precision", "size_gb")}
+            row["engine"] = "llama.cpp"
             if tokens >= max(used, min(LEAST_TOKENS, self.model.context_window or inf)):
                 row |= {
                     "gpus": 1,

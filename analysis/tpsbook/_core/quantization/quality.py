@@ -21,7 +21,7 @@ COST_COLUMNS = [f"quality_{name}" for name in _COST]
 @cache
 def results() -> list[Row]:
     """The rows of `quantization.quality`."""
-    measured = [
+    measured: list[Row] = [
         {name: row[name] for name in ("model", "params_b", "precision", "bits_per_weight")}
         | {"metric": metric, "value": row[metric]}
         | {"baseline": row["base_perplexity"] if metric == "perplexity" else nan}
@@ -30,7 +30,7 @@ def results() -> list[Row]:
         for metric in ("perplexity", "kl_divergence")
         for row in bundled("smollm2-quality").rows()
     ]
-    published = [
+    published: list[Row] = [
         row | {"fallback": False, "basis": "published", "recipe": row["recipe"] or None}
         for row in bundled("reference/quality").rows()
     ]

@@ -87,7 +87,10 @@ class Question:
     def answer(self) -> Answer:
         needs, largest = self.needs, first(row for row in self.plan if row["meets"])
         top = self.prediction if self.was_asked else self.plan[0]
-        setting = f"On the {self.device}, with {lengths_in_words(needs.prompt_tokens, needs.output_tokens)}"
+        setting = (
+            f"On the {self.device}, "
+            f"with {lengths_in_words(needs.prompt_tokens, needs.output_tokens)}"
+        )
         budget = f" within {fmt.number(needs.memory_gb)} GB" if needs.memory_gb else ""
         need = f"{fmt.number(needs.min_tokens_per_s)} tokens/s{budget}"
         among = f"of {fmt.count(len(self.plan), self.whose)}"
@@ -149,7 +152,8 @@ class Question:
             else ""
         )
         waits = (
-            f" The first token comes after {fmt.duration(row['first_token_s'])}, and the last after "
+            f" The first token comes after {fmt.duration(row['first_token_s'])}, "
+            "and the last after "
             f"{fmt.duration(row['e2e_s'])}."
             if row["first_token_s"] > 0
             else ""
@@ -164,7 +168,8 @@ class Question:
         verdict = "does not fit" if row["memory"] == "too large" else "is not known to fit"
         if isnan(row["usable_gb"]):
             return (
-                f"{verdict}: it needs {fmt.number(row['memory_gb'])} GB, more than has been seen to "
+                f"{verdict}: it needs {fmt.number(row['memory_gb'])} GB, "
+                "more than has been seen to "
                 "run there. Set memory_gb to what the device can spare."
             )
         need, usable = distinct(row["memory_gb"], row["usable_gb"])
@@ -182,7 +187,10 @@ class Question:
         if not sheet or sheet.memory_gb or not sheet.memory_sizes or self.needs.memory_gb:
             return ""
         sizes = sheet.memory_sizes.split(";")
-        return f"Its memory is taken to be {sizes[0]} GB: add yours to the name, as in {sheet.name} {sizes[-1]}GB."
+        return (
+            f"Its memory is taken to be {sizes[0]} GB: add yours to the name, "
+            f"as in {sheet.name} {sizes[-1]}GB."
+        )
 
 
 def needs_of(asked: Asked) -> Needs:

@@ -57,12 +57,16 @@ class Question:
             return Answer.of(
                 [[f"No format of usable quality fits {subject}: {lack}.", advice]], None, options
             )
-        load = f"{fmt.count(case.users, 'user')}, {lengths_in_words(case.input_tokens, case.output_tokens)}"
+        load = (
+            f"{fmt.count(case.users, 'user')}, "
+            f"{lengths_in_words(case.input_tokens, case.output_tokens)}"
+        )
         cache = " and an 8-bit cache" if case.small_cache else ""
         choice = [
             f"For {subject}, with {load}{cache}, use {fmt.precision(best['precision'])}.",
             f"{best['reason']}.",
-            f"It takes {_size(best)}, and gives {_speed(best)} {interval(best, 'output_tokens_per_s')}.",
+            f"It takes {_size(best)}, "
+            f"and gives {_speed(best)} {interval(best, 'output_tokens_per_s')}.",
             f"In tests of {_tested(best)} it cost {_loss(best)}." if best["quality_models"] else "",
         ]
         basis = f"These are estimates for a typical installation of {best['engine']}."
@@ -72,7 +76,10 @@ class Question:
     def _on_load(self, best: Row) -> str:
         case = self.case
         if best["concurrency"] < case.users:
-            return f"llama.cpp is estimated only for one user at a time, not for {case.users:,} at once."
+            return (
+                "llama.cpp is estimated only for one user at a time, "
+                f"not for {case.users:,} at once."
+            )
         room = best["kv_tokens"] // (case.input_tokens + case.output_tokens)
         waiting = "so the others wait: the sizing chapter plans a fleet"
         return f"Its cache holds {room:,.0f} such requests, {waiting}." if room < case.users else ""

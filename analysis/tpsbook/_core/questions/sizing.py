@@ -1,5 +1,6 @@
 """Which GPUs, and how many, for a model and its traffic?"""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from math import ceil, inf, isnan
@@ -90,11 +91,16 @@ class Question:
     @cached_property
     def fleets(self) -> list[Row]:
         """A fleet of each replica that fits and is worth trying, the best first."""
-        fitting = [each for each in self.candidates if each["fits_in_memory"]]
-        held = list(fleet.searched(fitting, self._capacity, self.prune))
-        return fleet.ranked(held, self.target, self.prices.comparable, self.headroom)
+        return [[], *self.rankings()][-1]
 
-    def variant(self, replica: Row, traffic: Traffic | None = None, **changes: object) -> Row:
+    def rankings(self) -> Iterator[list[Row]]:
+        """The fleets so far, after each replica that is simulated."""
+        fitting, held = [each for each in self.candidates if each["fits_in_memory"]], []
+        for replica in fleet.searched(fitting, self._capacity, self.prune):
+            held.append(self._described(replica))
+            yield fleet.ranked(held, self.target, self.prices.comparable, self.headroom)
+
+    def variant(self, replica: Row, traffic: Traffic | None = None, **changes: Any) -> Row:
         """The fleet that a replica would need with other settings or other traffic."""
         changed = replica | changes | {"model": self.candidates[0]["model"]}
         held = changed | self._capacity(changed, traffic)
@@ -120,11 +126,9 @@ class Question:
     def answer(self) -> Answer:
         meeting = [each for each in self.fleets if each["meets_slo"]]
         if not meeting:
-            misses = [self._described(each) for each in self.fleets]
-            return Answer.of([self._why_none(misses)], None, misses, self.notices)
+            return Answer.of([self._why_none(self.fleets)], None, self.fleets, self.notices)
         bill = "usd_per_hour" if self.prices.comparable else "total_gpus"
-        near = [each for each in meeting if each[bill] <= _DEAREST * meeting[0][bill]]
-        options = [self._described(each) for each in near]
+        options = [each for each in meeting if each[bill] <= _DEAREST * meeting[0][bill]]
         best = options[0] | self._doubts_of(options[0])
         paragraphs = [self._choice(best), self._rival(best, options), self._certainty(best)]
         doubts = [self._on_bursts(best), caveats(best), *self.notices]
@@ -212,7 +216,8 @@ class Question:
             most = max(each["gpus"] for each in self.candidates)
             return [
                 f"{self.model.name} does not fit {most} × {kinds} with a request of "
-                f"{self.traffic.longest:,} tokens: its weights alone take {fmt.number(weights)} GB.",
+                f"{self.traffic.longest:,} tokens: "
+                f"its weights alone take {fmt.number(weights)} GB.",
                 "Try fewer bits, or more GPUs.",
             ]
         miss = misses[0]
@@ -220,7 +225,8 @@ class Question:
             f"For {self._subject()}, no fleet of {kinds} keeps {slo_name(self.slo, in_full=True)}.",
             "More replicas cannot help, since even a light load misses.",
             f"The nearest miss is a replica of {miss['name']}, whose estimated "
-            f"{latency_name(miss['binding'], in_full=True)} is {fmt.times(miss['strain'])} its limit.",
+            f"{latency_name(miss['binding'], in_full=True)} is "
+            f"{fmt.times(miss['strain'])} its limit.",
         ]
 
 

@@ -151,8 +151,8 @@ class Installation:
         _, shift, bounds = self._evidence.adjustment(self.setup, place)
 
         # Near the limit of speed or of memory, a small error in it is a large one in waiting. One
-        # more simulation looks across the limit, from whichever side the estimate lies on. Where the
-        # cache's size is hardly known, one looks at each end of its range.
+        # more simulation looks across the limit, from whichever side the estimate lies on. Where
+        # the cache's size is hardly known, one looks at each end of its range.
         smaller, larger = self._evidence.cache_range(self.setup)
         wanted = min(load.concurrency, load.requests) * longest / room
         served = 1 if closed else _kept_up(trace)
@@ -189,11 +189,13 @@ def install(
 ) -> Installation:
     """The installation that a row of the serving table describes."""
     names = [*SYSTEM, "kv_precision", *LIMITS, *LENGTHS]
-    return _installed(catalog, evidence, **stated({name: row.get(name) for name in names}))
+    given = stated({name: row.get(name) for name in names})
+    return _installed(catalog, evidence, catalog.model(row.get("model")), **given)
 
 
 @lru_cache(maxsize=4096)
-def _installed(catalog: Catalog, evidence: Evidence | None, **row: Any) -> Installation:
+def _installed(catalog: Catalog, evidence: Evidence | None, _: object, **row: Any) -> Installation:
+    """The model itself is part of the key, since a config.json may change under its name."""
     return Installation(estimable(row, catalog), row, evidence)
 
 

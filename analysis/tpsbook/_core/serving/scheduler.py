@@ -151,7 +151,7 @@ def schedule(engine: Engine, load: Load, requests: Requests | None = None) -> Tr
 
     @cache
     def priced(batch: int, chunks: int, pairs: int, admitted: int) -> float:
-        """A step's time, less the reading of the cache, which differs from each step to the next."""
+        """A step's time, less the reading of the cache, which differs from step to step."""
         return sum(map(mul, costs, engine.work(batch, 0, chunks, pairs, admitted)))
 
     while finished < count:

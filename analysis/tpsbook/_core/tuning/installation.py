@@ -17,7 +17,7 @@ _WIDENING = 0.2  # chosen: what a caveat adds to an interval's width
 
 @dataclass(frozen=True)
 class Installation:
-    """By default a typical one. A reader's runs add to `runs`, and give `memory` and `correction`."""
+    """A typical one, unless a reader's runs add to `runs` and give `memory` and `correction`."""
 
     coefficients: Coefficients = field(default_factory=lambda: stored("finetune")[0])
     memory: Memory = field(default_factory=Memory)

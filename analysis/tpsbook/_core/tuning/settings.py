@@ -81,7 +81,7 @@ def check_settings(job: Row) -> None:
 
 def estimable(config: Mapping[str, Any], catalog: Catalog) -> Row:
     """The spelled job, once everything in it is known to be modelled."""
-    job = USUAL | spelled(config)
+    job: Row = USUAL | spelled(config)
     if absent := [name for name in ("model", "gpu", *SIZES) if name not in job]:
         raise InputError(f"A configuration needs {' and '.join(absent)} to be estimated.")
     check_settings(job)

@@ -48,9 +48,8 @@ def _step(job: Row, facts: Row) -> Row:
     gpus, seq_len, batch = (float(job.get(name, np.nan)) for name in SIZES)
     rank = 0.0 if facts["trains"] else float(job["lora_rank"])
     sharding, spans_nodes = "" if gpus == 1 else job["sharding"], gpus > NODE_GPUS
-    network = (
-        float(job.get("network_gbit_per_s", facts["usual_network"])) if spans_nodes else np.nan
-    )
+    network = job.get("network_gbit_per_s") or facts["usual_network"]
+    network = float(network) if spans_nodes else np.nan
     checkpointing = bool(job["gradient_checkpointing"])
     return {
         "method": job.get("method", ""),
