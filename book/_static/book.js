@@ -1,4 +1,5 @@
-// Draws the charts, runs the calculators and shows or hides the code, in the site and in reports.
+// Draws the charts, runs the measured chapters' calculators and shows or hides the code, in the site
+// and in reports. The live calculators and search are loaded only by the pages that need them.
 (() => {
   "use strict";
 
@@ -22,6 +23,16 @@
     return Object.assign(document.createElement(tag), { textContent: text });
   }
 
+  function load(name) {
+    return new Promise((onload, onerror) => {
+      const src = new URL(name, home);
+      document.head.append(Object.assign(element("script", ""), { src, onload, onerror }));
+    });
+  }
+
+  let library;
+  const chartLibrary = () => (library ??= home && load("vega.js"));
+
   function walk(node, visit) {
     if (!node || typeof node !== "object") return;
     visit(node);
@@ -33,12 +44,30 @@
     return text.match(new RegExp(`\\S.{0,${most - 1}}(?=\\s|$)|\\S+`, "g")) ?? text;
   }
 
+  // Dark colours and faint intervals would vanish on a dark page.
+  function brighten(spec) {
+    const lighter = (colour) => {
+      const parts = /^#\w{6}$/.test(colour) ? colour.match(/\w\w/g).map((hex) => parseInt(hex, 16)) : [];
+      const lightness = 0.3 * parts[0] + 0.59 * parts[1] + 0.11 * parts[2];
+      if (!(lightness < 150)) return colour;
+      const white = (165 - lightness) / (255 - lightness);
+      return `rgb(${parts.map((part) => Math.round(part + white * (255 - part)))})`;
+    };
+    spec.config.mark.color = lighter(spec.config.mark.color);
+    spec.config.range.category = spec.config.range.category.map(lighter);
+    walk(spec, ({ mark, color }) => {
+      if (color?.scale?.range && color.type !== "quantitative") color.scale.range = color.scale.range.map(lighter);
+      if (["area", "rule"].includes(mark?.type) && mark.opacity) mark.opacity = Math.min(0.9, 1.8 * mark.opacity);
+    });
+  }
+
   // The spec for this width and theme. `trim` is what a first try at a faceted chart overran.
   function fitted(source, width, dark, trim) {
     const spec = JSON.parse(dark ? source.replaceAll(INK.light, INK.dark) : source);
     const plot = spec.spec ?? spec;
     let plotWidth = width - 60;
     spec.background = "transparent";
+    if (dark) brighten(spec);
     // Legends stack. Vega takes this setting, though Vega-Lite's schema does not list it.
     spec.config.legend.layout = { top: { direction: "vertical", margin: 4, offset: 17 } };
     if (spec.facet) {
@@ -91,12 +120,19 @@
   }
 
   class Figure {
-    constructor(node) {
+    constructor(node, source = node.querySelector("script").textContent) {
       this.node = node;
       this.chart = node.querySelector(".tps-chart");
       this.controls = node.querySelector(".tps-controls");
-      this.source = node.querySelector("script").textContent;
+      this.source = source;
       this.queue = Promise.resolve();
+    }
+
+    // From now on it follows the page's theme and width.
+    follow() {
+      addEventListener("afterprint", () => this.refresh());
+      new MutationObserver(() => this.refresh()).observe(root, { attributeFilter: ["data-theme"] });
+      new ResizeObserver(() => setTimeout(() => this.refresh())).observe(this.chart);
     }
 
     // Drawings run one after another, and only when the width or the theme has changed.
@@ -169,53 +205,45 @@
       const result = this.node.querySelector(".tps-result");
       result.replaceChildren(...words.split("\n").filter(Boolean).map((line) => element("p", line)));
       if (row.command) {
-        // Each option is one piece, so that no line ends on its hyphen.
-        const pieces = row.command.split(/ (?=-)/).flatMap((part) => [" ", element("span", part)]);
         const code = result.appendChild(element("code", ""));
-        code.append(...pieces.slice(1));
-        result.append(copyButton(code));
+        const button = Object.assign(element("button", "Copy the command"), { type: "button" });
+        showCommand(code, row.command);
+        result.append(button);
+        button.onclick = () => copy(code, button);
       }
       result.dataset.values = JSON.stringify(row);
     }
   }
 
-  function copyButton(code) {
-    const button = Object.assign(element("button", "Copy the command"), { type: "button" });
-    button.onclick = () => {
-      getSelection().selectAllChildren(code);
-      // The clipboard's newer interface is withheld from a page that is served over plain HTTP.
-      button.textContent = document.execCommand("copy") ? "Copied" : "Selected: press Ctrl+C";
+  // Each option is one piece, so that no line ends on its hyphen.
+  function showCommand(code, command) {
+    const pieces = command.split(/ (?=-)/).flatMap((part) => [" ", element("span", part)]);
+    code.replaceChildren(...pieces.slice(1));
+  }
+
+  function copy(node, button) {
+    const label = (button.dataset.label ??= button.textContent);
+    getSelection().selectAllChildren(node);
+    // The clipboard's newer interface is withheld from a page that is served over plain HTTP.
+    button.textContent = document.execCommand("copy") ? "Copied" : "Selected: press Ctrl+C";
+    setTimeout(() => (button.textContent = label), 2500);
+  }
+
+  // Charts push the text down as they are drawn, so the browser's own scrolling misses its mark.
+  function placeKeeper() {
+    const key = `tps-place ${location.pathname}`;
+    const returned = performance.getEntriesByType("navigation")[0]?.type !== "navigate";
+    const left = returned ? Number(sessionStorage.getItem(key)) : 0;
+    let moved = false;
+    addEventListener("pagehide", () => sessionStorage.setItem(key, scrollY));
+    for (const type of ["wheel", "touchmove", "keydown", "pointerdown"]) addEventListener(type, () => (moved = true));
+    return () => {
+      const match = document.querySelector(".tps-found");
+      const anchor = document.getElementById(location.hash.slice(1).split(":")[0]);
+      if (moved) return;
+      if (left) scrollTo({ top: left, behavior: "instant" });
+      else (match ?? anchor)?.scrollIntoView({ behavior: "instant", block: match ? "center" : "start" });
     };
-    return button;
-  }
-
-  // A search result opens on its first visible match, and any other address on its anchor.
-  function scrollToTarget() {
-    const matches = [...document.querySelectorAll("main .highlighted")];
-    const match = matches.find((node) => node.closest(".bd-article") && !node.closest(".tps-code, script"));
-    match?.closest("details")?.setAttribute("open", "");
-    const target = document.querySelector(":target");
-    (target ?? match)?.scrollIntoView({ behavior: "instant", block: target ? "start" : "center" });
-  }
-
-  // Results quote only what a reader sees, and carry their words to the page that they open.
-  function improveSearch() {
-    if (typeof Search === "undefined") return;
-    Search.htmlToText = (html, anchor) => {
-      const page = new DOMParser().parseFromString(html, "text/html");
-      const unseen = ".tps-code, .tps-toolbar, .tps-diagram, .math, .headerlink, script, style";
-      page.querySelectorAll(unseen).forEach((node) => node.remove());
-      return (page.getElementById(anchor?.slice(1)) ?? page.querySelector(".bd-article")).textContent;
-    };
-    // Sphinx highlights only where its search is not loaded, and the theme loads that everywhere.
-    if (!location.pathname.endsWith("/search.html")) SphinxHighlight.highlightSearchWords();
-    document.querySelector("#search-results")?.addEventListener("pointerdown", carryWords);
-    document.querySelector("#search-results")?.addEventListener("focusin", carryWords);
-  }
-
-  function carryWords({ target }) {
-    const link = target.closest("a");
-    if (link) link.search = new URLSearchParams({ highlight: new URLSearchParams(location.search).get("q") });
   }
 
   function closeContentsOnChoice() {
@@ -228,23 +256,10 @@
 
   async function drawFigures() {
     const figures = [...document.querySelectorAll(".tps-figure")].map((node) => new Figure(node));
-    if (figures.length && home) {
-      await new Promise((onload) => {
-        const src = new URL("vega.js", home);
-        document.head.append(Object.assign(element("script", ""), { src, onload }));
-      });
-    }
-    const refresh = async () => {
-      for (const figure of figures) await figure.refresh();
-    };
-    await refresh();
-    // Charts have pushed the text down since the browser scrolled to the address's anchor.
-    await new Promise((later) => setTimeout(later, 50));
-    scrollToTarget();
-    addEventListener("afterprint", refresh);
-    new MutationObserver(refresh).observe(root, { attributeFilter: ["data-theme"] });
-    const observer = new ResizeObserver(() => setTimeout(refresh));
-    figures.forEach((figure) => observer.observe(figure.chart));
+    await (figures.length && chartLibrary());
+    for (const figure of figures) await figure.refresh();
+    figures.forEach((figure) => figure.follow());
+    addEventListener("scroll", () => document.querySelector("#vg-tooltip-element")?.classList.remove("visible"));
   }
 
   function labelTableCells() {
@@ -256,6 +271,16 @@
     }
   }
 
+  // A table of results that is wider than the page becomes a card for each row.
+  function fitTables() {
+    for (const frame of document.querySelectorAll(".tps-table .tps-scroll")) {
+      const headings = frame.querySelector("table").rows[0].cells;
+      for (const cell of frame.querySelectorAll("td")) cell.dataset.heading = headings[cell.cellIndex].textContent;
+      frame.classList.remove("tps-cards");
+      frame.classList.toggle("tps-cards", frame.scrollWidth > frame.clientWidth + 1);
+    }
+  }
+
   function followSystemTheme() {
     const dark = matchMedia("(prefers-color-scheme: dark)");
     dark.onchange = () => (root.dataset.theme = dark.matches ? "dark" : "light");
@@ -263,14 +288,28 @@
   }
 
   if (!home) followSystemTheme();
-  addEventListener("DOMContentLoaded", () => {
+  window.tps = { Figure, chartLibrary, copy, element, fitTables, load, showCommand };
+  addEventListener("DOMContentLoaded", async () => {
     const toggle = document.querySelector(".tps-code-toggle");
     toggle?.addEventListener("click", () => {
       toggle.setAttribute("aria-pressed", root.classList.toggle("tps-show-code"));
     });
     labelTableCells();
-    improveSearch();
+    fitTables();
+    addEventListener("resize", fitTables);
     closeContentsOnChoice();
-    drawFigures();
+    const returnToPlace = placeKeeper();
+    if (document.querySelector("form[data-question]")) {
+      await Promise.all(["picker.js", "runtime.js"].map(load));
+      await load("form.js");
+    }
+    if (home && (document.querySelector("#search-results") || location.search.includes("highlight="))) {
+      await load("search.js");
+    }
+    returnToPlace();
+    await drawFigures();
+    await window.MathJax.startup?.promise;
+    returnToPlace();
+    root.dataset.settled = "";
   });
 })();

@@ -21,6 +21,8 @@ from tpsbook._publishing.cache import Files
 _BORROW = re.compile(r"^<!-- (outputs|sections) tagged (\S+) in (\S+) -->$", re.M)
 _LINK = re.compile(r"\[([^\[\]]+)\]\((?!\w+:)([^()#\s]+)\.(?:md|ipynb)(#[^()\s]*)?\)")
 _UNUSED = ("*.map", "*.ttf", ".buildinfo", "_sources/*", "_static/locales/*", "_static/*.html")
+# The book has a search of its own, and the theme would load Sphinx's on every page.
+_SPHINX_SEARCH = r"(?:search(?:tools|index)|language_data|sphinx_highlight)\.js"
 
 
 def build(values: Mapping[str, Any], folder: Path, progress: notebooks.Progress) -> Path:
@@ -84,7 +86,7 @@ def _assemble(executed: Mapping[Path, Files]) -> Files:
         f"{name}.md": _BORROW.sub(borrowed, _with_site_links(text, name)).encode()
         for name, text in texts.items()
     }
-    for path in [BOOK / "_config.yml", *BOOK.glob("_static/*"), *BOOK.glob("_templates/*")]:
+    for path in [BOOK / "_config.yml", *BOOK.glob("_static/*")]:
         staged[path.relative_to(BOOK).as_posix()] = path.read_bytes()
     site = _jupyter_book(staged | {"_toc.yml": toc.encode()})
     # Jupyter Book would put these on every page, and book.js loads each only where it is needed.
@@ -130,8 +132,10 @@ def _jupyter_book(staged: Files) -> Files:
             raise NotebookError("Jupyter Book failed:\n" + ("\n".join(warnings) or log[-2000:]))
         html = Path(folder, "_build", "html")
         names = (path.relative_to(html).as_posix() for path in html.rglob("*") if path.is_file())
+        script = f'<script src="[^"]*{_SPHINX_SEARCH}[^"]*"></script>'.encode()
         return {
-            name: (html / name).read_bytes()
+            name: re.sub(script, b"", (html / name).read_bytes())
             for name in sorted(names)
             if not any(fnmatch(name, pattern) for pattern in _UNUSED)
+            if not re.search(_SPHINX_SEARCH, name)
         } | {".nojekyll": b""}

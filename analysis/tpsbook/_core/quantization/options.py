@@ -107,7 +107,7 @@ class Case:
         """For one user, whatever the load: that is all that the edge estimate knows."""
         formats = ["mxfp4_moe"] if self.model.released_precision == "mxfp4" else _GGUF
         cache, used = "q8_0" if self.small_cache else "f16", self.input_tokens + self.output_tokens
-        config = {"model": self.named, "device": self.device.name, "kv_precision": cache}
+        config: Row = {"model": self.named, "device": self.device.name, "kv_precision": cache}
         config |= {"prompt_tokens": self.input_tokens, "output_tokens": self.output_tokens}
         files = described([config | {"precision": each} for each in formats], self.catalog)
         rows = []
