@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
 
-from tpsbook import _display, page
+from tpsbook import _display
 from tpsbook._paths import BOOK
 from tpsbook._publishing import notebooks, pages, report
 from tpsbook.page import _table
@@ -96,13 +96,9 @@ def show_last(value):
 
 @pytest.fixture(scope="session")
 def write_chapter(tmp_path_factory):
-    """Run a chapter in this process, which is quicker than a kernel. Warnings are errors.
+    """Run a chapter in this process, which is quicker than a kernel. Warnings are errors."""
 
-    A calculator over the catalog is slow and varies little, so a rerun on the bundled runs has one
-    only on request.
-    """
-
-    def write(name, edit=lambda source: source, calculator=False, **values):
+    def write(name, edit=lambda source: source, **values):
         source = edit((BOOK / "chapters" / f"{name}.py").read_text("utf-8"))
         folder = tmp_path_factory.mktemp(name)
         with (
@@ -112,8 +108,6 @@ def write_chapter(tmp_path_factory):
         ):
             patch.setattr("builtins.show_last", show_last, raising=False)
             patch.setenv(_display.RESULTS_VARIABLE, str(folder))
-            if values and not (calculator or "data" in values):
-                patch.setattr(page.Chapter, "calculator", lambda *_, **__: None)
             notebooks.run_here(showing_frames(source), json.loads(json.dumps(values, default=str)))
         written = Written(outputs, json.loads((folder / "results.json").read_bytes()))
         assert not re.search(r"\b(nan|NaN|None|inf)\b|<NA>", written.text)
@@ -154,7 +148,7 @@ def visit(browser):
         page.on("pageerror", lambda error: faults.append(str(error)))
         page.on("console", lambda line: line.type == "error" and faults.append(line.text))
         page.goto(address if isinstance(address, str) else address.as_uri())
-        page.wait_for_function("() => !document.querySelector('.tps-figure:not([data-drawn])')")
+        page.wait_for_selector("html[data-settled]", state="attached")
         return page
 
     yield open_page

@@ -3,7 +3,7 @@
 (() => {
   "use strict";
 
-  const TYPING_MS = 400;
+  const [TYPING_MS, CHOOSING_MS] = [300, 1500];
   const MOST_CONFIG_BYTES = 1e6;
   const form = document.querySelector("form[data-question]");
   const part = (selector) => form.querySelector(selector);
@@ -171,8 +171,7 @@
     input.addEventListener("input", () => {
       clearTimeout(timer);
       withdraw();
-      if (pickers[input.name]?.choosing) showProgress(null, "Choose a name, or press Enter.");
-      else timer = setTimeout(commit, TYPING_MS);
+      timer = setTimeout(commit, pickers[input.name]?.choosing ? CHOOSING_MS : TYPING_MS);
     });
     input.addEventListener("change", commit);
     input.addEventListener("blur", () => lastAsked || commit());

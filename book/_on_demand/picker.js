@@ -8,7 +8,8 @@
   function matching(names, typed) {
     const words = typed.split(/[\s/]+/).map(plain).filter(Boolean);
     const found = names.filter((name) => words.every((word) => plain(name).includes(word)));
-    const rank = (name) => (plain(name) === plain(typed) ? 0 : plain(name).startsWith(words[0] ?? "") ? 1 : 2);
+    const asTyped = (name) => typed.toLowerCase().split(/\s+/).every((word) => name.toLowerCase().includes(word));
+    const rank = (name) => (plain(name) === plain(typed) ? 0 : 3 - asTyped(name) - plain(name).startsWith(words[0] ?? ""));
     return found.sort((a, b) => rank(a) - rank(b) || a.localeCompare(b, "en", { numeric: true })).slice(0, MOST);
   }
 
@@ -48,7 +49,7 @@
       this.list.replaceChildren(...found.map((name, place) => Object.assign(tps.element("li", name), { role: "option", id: `${this.list.id}-${place}` })));
       this.list.hidden = !found.length || complete;
       this.input.ariaExpanded = `${!this.list.hidden}`;
-      this.select(this.choosing && typed ? 0 : -1);
+      this.select(found.length === 1 && !complete ? 0 : -1);
     }
 
     close() {

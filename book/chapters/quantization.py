@@ -170,7 +170,7 @@ charts.show(
 # %% [markdown]
 # ## Within a latency limit
 #
-# A service with people waiting is not run at its highest throughput, but at the highest load that meets an [SLO](../appendix/glossary.md#term-SLO), its [capacity](../appendix/glossary.md#term-capacity), as the [serving chapter](serving.ipynb) explains. A faster system can gain twice there: it is quicker at any one load, and it may take more users before it reaches the limit. The ratio of throughputs at the two capacities is the one that sets the bill. Each side's true limit lies between the level that holds and the one that fails; a side that never failed may hold more.
+# A service with people waiting is not run at its highest throughput, but at the highest load that meets an [SLO](../appendix/glossary.md#term-SLO), its [capacity](../appendix/glossary.md#term-capacity), as the [serving chapter](serving.ipynb) explains. A faster system can gain twice there: it is quicker at any one load, and it may take more users before it reaches the limit. The ratio of throughputs at the two capacities is the one that sets the bill. Each side's true limit lies between the level that holds and the one that fails; a side that never failed may hold more. Only the limits that your runs report are checked.
 
 # %%
 capacity = quantization.capacities(question.runs, compare, baseline, **question.slo)

@@ -219,7 +219,7 @@ charts.show(
     charts.dots(finalists, bill, "name", "precision", tooltip=["total_gpus"]),
     "What the same traffic costs, by the kind of replica that serves it",
     "Estimated for {{ model }}, with 90% intervals. The default prices are examples.",
-    finalists,
+    model=question.model.name,
 )
 
 # %% [markdown]

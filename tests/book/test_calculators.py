@@ -1,4 +1,4 @@
-"""Each calculator against a fresh load of itself, and against the command that it prints."""
+"""The calculators of the measured chapters, against the command that each prints."""
 
 import random
 import re
@@ -6,11 +6,11 @@ import shlex
 
 import pytest
 
-from tpsbook._core import parameters
+import tpsbook
 from tpsbook._paths import BOOK
 from tpsbook._publishing import pages, report
 
-CHAPTERS = pytest.mark.parametrize("chapter", parameters.chapters())
+CHAPTERS = pytest.mark.parametrize("chapter", ["serving", "finetune"])
 FIGURE = re.compile(r"\d+(?:[.,]\d+)*")
 
 
@@ -41,13 +41,37 @@ def test_each_control_alone_gives_an_answer_and_leaves_no_trace(calculator, visi
     assert page.evaluate("getSelection().toString()").split() == fresh["command"].split()
 
 
+TYPED = {
+    "serving": {"ttft_p99_ms": [400, 3000], "tpot_p99_ms": [20, 80], "target": [50, 4000]}
+    | {"price": [1.75], "workload": ["chat-128-128", "prefill-1024-128"]},
+    "finetune": {"millions": [40, 2500], "deadline": [12, 200], "price_0": [2.2], "price_1": [0.9]}
+    | {"model": ["llama-7b", "Llama-3.1-8B"], "seq_len": [1024, 4096]},
+}
+
+
 @CHAPTERS
-def test_its_command_gives_its_answer(chapter, calculator, visit, calculate, write_chapter):
+def test_its_command_gives_its_answer(chapter, calculator, visit, calculate):
     page, draw = visit(calculator), random.Random(chapter)
-    for _ in range(2):
-        shown = calculate(page, **{name: draw.choice(each) for name, each in menus(page).items()})
+    for _ in range(4):
+        shown = calculate(
+            page, **{name: draw.choice(each) for name, each in TYPED[chapter].items()}
+        )
         words = shlex.split(shown["command"])
         assert words[:3] == ["tpsbook", "run", chapter]
-        written = write_chapter(chapter, **dict(each.split("=", 1) for each in words[4::2]))
-        figures = set(FIGURE.findall(shown["answer"].split("\n")[0]))
-        assert figures <= set(FIGURE.findall(written.answer)), (shown["answer"], written.answer)
+        answer = tpsbook.ask(chapter, **dict(each.split("=", 1) for each in words[4::2]))
+        lead = shown["answer"].split("\n")[0]
+        assert figures(lead) <= figures(answer.text), (lead, answer.text)
+
+
+def figures(text):
+    return {float(f"{float(each.replace(',', '')):.3g}") for each in FIGURE.findall(text)}
+
+
+@CHAPTERS
+def test_it_says_what_it_is_about_and_refuses_a_bad_number(chapter, calculator, visit, calculate):
+    page = visit(calculator)
+    about = {"serving": "Qwen3-8B on H100", "finetune": "A100 SXM 80GB or L40S .* LoRA"}[chapter]
+    assert re.search(about, page.inner_text(".tps-figure-title"))
+    shown = calculate(page, **{{"serving": "target", "finetune": "millions"}[chapter]: -1})
+    assert "enter a" in shown["text"]
+    assert not shown.get("command")

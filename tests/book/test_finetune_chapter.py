@@ -34,13 +34,11 @@ def stranger(write_chapter, tmp_path):
 
 
 def test_known_answers(default):
-    assert "6 runs on A100 SXM 80GB and 34 runs on L40S" in default.text
     assert "3,160 tokens/s, and 2 × L40S on 411" in default.text
-    assert "slower than one in 40 of 251 comparisons" in default.answer
-    assert "One L40S breaks the pattern" in default.text
-    assert "The publisher's grid has no run beyond" in default.text
+    against_one = default.table("strong_scaling").query("base_gpus == 1")
+    assert (against_one.slower.sum(), len(against_one)) == (40, 251)
     assert default.table("efficient_load").tokens_per_gpu.tolist() == [4096, 16384]
-    assert "For at most 5% more, 8 × L40S would take" in default.text
+    assert "For at most 5% more, 8 × " in default.answer
     assert len(default.charts) >= 10
     plan, choice = default.table("plan"), default.table("choice").iloc[0]
     assert choice.usd == plan.query("hours <= 24").usd.min()
@@ -53,8 +51,8 @@ def test_a_model_that_was_never_run_from_its_config(write_chapter, tmp_path):
     (path := tmp_path / "config.json").write_text(json.dumps(config))
     job = {"seq_len": 3000, "gpu": ["a100"], "usd_per_gpu_hour": 3, "budget_usd": 500}
     written = write_chapter("finetune", model=path, deadline_hours=None, **job)
-    assert "the fastest choice within the budget of $500 is 8 × A100" in written.text
-    assert "was never run here" in written.text
+    assert "the fastest choice within $500 is LoRA on 8 × A100" in written.text
+    assert "was never run" in written.text
     assert "L40S" not in written.text
     assert written.table("plan").extrapolated.all()
     assert str(tmp_path) not in json.dumps([written.outputs, written.results])
@@ -63,7 +61,10 @@ def test_a_model_that_was_never_run_from_its_config(write_chapter, tmp_path):
 @pytest.mark.parametrize(
     ("parameters", "words"),
     [
-        ({"deadline_hours": 0.1}, "nothing meets the deadline of 0.1 hours. The nearest miss is 8"),
+        (
+            {"deadline_hours": 0.1},
+            "nothing finishes within 0.1 hours. The nearest miss is LoRA on 8",
+        ),
         ({"model": "Llama-3.1-405B"}, "No configuration is known to fit in memory"),
     ],
 )
@@ -106,7 +107,7 @@ def test_refusals(write_chapter, parameters, message):
     [
         (
             lambda runs: runs.query("seq_len * global_batch <= 2048"),
-            "added GPUs keep under 80%",
+            "outside what they measured",
         ),
         (lambda runs: runs.head(1), "The fastest measured run"),
         (lambda runs: runs.query("gpus == 2"), "on one GPU and on several"),
@@ -118,11 +119,17 @@ def test_refusals(write_chapter, parameters, message):
             lambda runs: runs.assign(model=[*"a" * 4, *"b" * 8], **LAST_EIGHT_FAIL),
             "run of a trains",
         ),
-        (lambda runs: runs.assign(gpu=[*"ABCDEFGHI", *"III"]), "other methods or GPUs (1)"),
+        (lambda runs: runs.assign(gpu=[*"ABCDEFGHI", *"III"]), "other methods or GPUs: 1 run"),
         (lambda runs: runs.query("gpus == 1"), "on two numbers of GPUs"),
-        (lambda runs: runs.merge(pd.Series([True, False], name="packing"), "cross"), "(packing="),
+        (
+            lambda runs: runs.merge(pd.Series([True, False], name="packing"), "cross"),
+            "and packing=",
+        ),
         (lambda runs: runs.assign(model="Llama-3.1-405B", gpu="T4"), "cannot be right"),
-        (lambda runs: runs.assign(method=["full"] * 2 + ["lora"] * 10), "are left out"),
+        (
+            lambda runs: runs.assign(method=["full"] * 2 + ["lora"] * 10),
+            "other methods or GPUs: 2 runs",
+        ),
     ],
 )
 def test_a_strangers_runs(stranger, change, words):
@@ -137,7 +144,7 @@ def test_names_stay_text(stranger, visit, calculate, tmp_path):
     assert HOSTILE in written.text
     assert not re.search('<img|<em>a</em>|href="c"', written.html)
     page = visit(written.save(tmp_path / "page.html"))
-    assert HOSTILE in calculate(page, menu_seq_len=512)["text"]
+    assert HOSTILE in calculate(page, seq_len=512)["text"]
     assert "GPU-hours" in calculate(page)["text"]
     assert page.locator("main img").count() == 0
 

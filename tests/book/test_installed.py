@@ -82,7 +82,9 @@ def shell(tmp_path_factory):
 def test_the_wheel_builds_the_site_by_itself(shell):
     assert "_bundled" in shell("python -c 'from tpsbook._paths import BOOK; print(BOOK)'")
     site = (shell.work / shell("tpsbook build --out whole")).parent
-    assert sum(path.stat().st_size for path in site.rglob("*") if path.is_file()) < 15e6
+    read = [path for path in site.rglob("*") if path.is_file() and path.parent.name != "runtime"]
+    assert sum(path.stat().st_size for path in read) < 15e6
+    assert (site / "_static" / "runtime" / "core.zip.js").is_file()
     for notebook in BOOK.glob("*/*.ipynb"):
         download = site / "downloads" / notebook.stem / notebook.name
         assert download.read_bytes() == pages.portable(notebook.read_bytes())

@@ -17,14 +17,16 @@ def test_the_plan_leads_the_answer(default):
     assert plan.fits_in_memory.tolist() == [True, True, True, False]
     assert f"{plan.hours[0]:.3g} hours" in default.answer
     assert "a typical installation" in default.answer
-    assert default.table("remedies").change.tolist() == ["full-bf16 as the method", "2 GPUs"]
+    assert default.table("remedies").change.tolist() == [
+        "full tuning in BF16 as the method",
+        "2 GPUs",
+    ]
 
 
-def test_remarks_on_the_bundled_runs(default):
-    assert "272 runs made for this book: 8 architectures on H100 and H200" in default.text
-    assert "71% with checkpointing" in default.text
-    assert "full tuning in BF16 has 1.18×" in default.text
-    assert "each of 512 GPUs keeps 90% to 97%" in default.text
+def test_the_measured_price_of_each_saving(default):
+    savings = default.table("savings").set_index("change")
+    assert savings.speed["Checkpointing"] == pytest.approx(0.71, abs=0.03)
+    assert (savings.peak_memory_gb < 1).all()
 
 
 def test_a_job_that_does_not_fit_gets_the_smallest_change(write_chapter):
@@ -32,7 +34,7 @@ def test_a_job_that_does_not_fit_gets_the_smallest_change(write_chapter):
     page = write_chapter("methods", **job)
     assert "Llama-3.1-8B does not fit 1 × RTX 4090" in page.answer
     assert "smallest change that fits is a batch of 1 on each GPU" in page.answer
-    assert "no run is on this GPU" in page.answer
+    assert "no run is on a GPU of this family" in page.answer
 
 
 def test_a_deadline_adds_gpus(write_chapter):
@@ -47,8 +49,6 @@ def test_88_hours_are_not_normal(write_chapter, tmp_path):
     assert "202 tokens/s, is slower than this hardware should be" in page.answer
     assert "8 bits" in page.answer
     assert set(page.table("plan").gpu) == {"RTX 3090"}
-    assert "made for this book" not in page.text
-    assert "Two results" not in page.text
 
 
 def test_runs_that_cannot_be_judged_are_said_to_be(write_chapter, tmp_path):
@@ -60,7 +60,7 @@ def test_the_scripts_file_is_read_as_it_is(write_chapter, tmp_path):
     runs = datasets.published("h100-finetuning").query("model == 'Qwen2.5-32B'")
     runs.to_csv(tmp_path / "runs.csv", index=False)
     page = write_chapter("methods", data=[tmp_path / "runs.csv"])
-    assert "of each peak in these runs (8)" in page.text
+    assert "Of your 8 runs" in page.answer
     assert "Qwen2.5-32B" in page.answer
 
 

@@ -80,7 +80,8 @@ def test_charts_are_valid_vega_lite(source):
 def test_a_chapter_has_its_parts(source):
     shown = json.dumps([cell.get("outputs") for cell in committed(source).cells])
     assert len(charts(source)) >= 5
-    assert sum("calculator" in spec["usermeta"] for spec in charts(source)) == 1
+    drawn = sum("calculator" in spec["usermeta"] for spec in charts(source))
+    assert drawn + shown.count(_display.FORM) == 1
     assert shown.count("tps-answer") == 1
     assert shown.count("tps-takeaway") + source.read_text("utf-8").count("> **Takeaway.**") >= 3
     assert shown.count("tps-exercise") >= 3
@@ -90,12 +91,20 @@ def test_a_chapter_has_its_parts(source):
 def test_a_chapter_reads_as_a_notebook(source):
     code = [cell for cell in committed(source).cells if cell.cell_type == "code"]
     code = [cell for cell in code if "parameters" not in cell.metadata.get("tags", [])]
-    sizes = [sum(bool(line.strip()) for line in cell.source.splitlines()) for cell in code]
-    branching = [c for c in code if any(isinstance(s, ast.If) for s in ast.parse(c.source).body)]
-    assert sum(sizes) <= 350
-    assert statistics.median(sizes) <= 6
-    assert len(branching) <= len(code) / 10
-    assert sum(each.output_type == "execute_result" for c in code for each in c.outputs) >= 3
+    trees = [ast.parse(cell.source) for cell in code]
+    sizes = [
+        sum(isinstance(node, ast.stmt | ast.expr) for node in ast.walk(each)) for each in trees
+    ]
+    branches = [
+        node
+        for each in trees
+        for node in ast.walk(each)
+        if isinstance(node, ast.If | ast.IfExp | ast.BoolOp)
+    ]
+    assert sum(sizes) <= 1300
+    assert statistics.median(sizes) <= 22
+    assert len(branches) <= 8
+    assert "c" * 4 not in "".join(cell.cell_type[0] for cell in committed(source).cells[5:])
 
 
 def test_the_readmes_headline_errors_are_the_computed_ones():

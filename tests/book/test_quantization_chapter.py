@@ -1,12 +1,11 @@
 import json
 import re
-import shlex
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
-from tpsbook import InputError, quantization
+from tpsbook import InputError
 
 OUR_RUNS = re.compile(r"H100|Jetson|Raspberry|gemma-2b|FlashHead")
 KL_LOG = Path(__file__).parents[1] / "quantization" / "fixtures" / "sample-kl.txt"
@@ -30,46 +29,30 @@ def test_the_known_answers(default):
     assert default.table("pairs").groupby("dataset").size().to_dict() == {
         "h100-quantization": 10,
         "h100-serving": 45,
-        "jetson-flashhead": 14,
+        "jetson-flashhead": 7,
         "pi5-llamacpp": 61,
     }
     capacity = default.table("capacity").set_index("workload")
     assert capacity.loc["prefill-1024-128", ["baseline_level", "level"]].tolist() == [80, 108]
-    for phrase in [
-        "use FP8",
-        "FP8 gives 1.47×",
-        "With 512 users it gives 1.14×",
-        "Qwen3-8B, Llama",
-    ]:
-        assert phrase in default.answer
-    assert len(default.charts) >= 12
-
-
-def test_the_remarks_on_the_bundled_runs(default):
-    for phrase in [
-        "its weights take 4.52 ms",
-        "the KV cache holds 14% more tokens",
-        "gemma-2b-it writes answers 17% longer",
-        "explains why Q4_0_4_4",
-        "Plain models gain 2.10× to 2.61×",
-        "Q4_K_M diverges from 16 bits by 0.013 to 0.068 nats",
-    ]:
-        assert phrase in default.text
+    assert "For Qwen3-8B on H100 SXM, with 1 user" in default.answer
+    assert "use FP8" in default.answer
+    chat = default.table("pairs").query("workload == 'chat-128-128'").set_index("concurrency")
+    assert chat.speedup[[1, 512]].round(2).tolist() == [1.47, 1.14]
+    assert len(default.charts) >= 9
 
 
 def test_the_answer_is_about_the_model_and_hardware_asked_for(write_chapter):
     written = write_chapter("quantization", model="Qwen3-32B", hardware="L40S")
-    assert "For Qwen3-32B on L40S, use FP8: 34.3 GB on 1 GPU" in written.answer
+    assert re.search("For Qwen3-32B on L40S, .* use FP8.* 34.3 GB on 1 GPU", written.answer)
     assert "of other families" in written.answer and "H100" not in written.answer
-    assert written.results["headline"]["table"] == "choice"
+    assert written.table("headline").precision.tolist() == ["fp8"]
 
 
 def test_the_h100_rows_alone_say_nothing_of_other_devices(write_chapter):
-    def keep_h100(source):
-        kept = "{k: v if 'h100' in k else v.head(0) for k, v in datasets.items()}"
-        return source.replace("\nslo = ", f"\ndatasets = {kept}\nslo = ")
-
-    written = write_chapter("quantization", edit=keep_h100)
+    kept = "\npairs = question.pairs.query('dataset.str.contains(\"h100\")')"
+    written = write_chapter(
+        "quantization", edit=lambda s: s.replace("\npairs = question.pairs", kept)
+    )
     assert set(written.table("pairs").dataset) == {"h100-serving", "h100-quantization"}
     assert not re.search("Jetson|Raspberry|edge GPUs", written.text + json.dumps(written.charts))
 
@@ -79,7 +62,7 @@ def test_other_parameters_change_the_sentences(write_chapter):
         "quantization", formats="fp8", workload="prefill-1024-128", concurrency=600, ttft_p99_ms=1
     )
     assert "512 users (the nearest load) on prefill-1024-128, FP8 gives 1.26×" in written.answer
-    assert "Where the candidate holds nothing" in written.text
+    assert set(written.table("capacity").level) == {0}
     assert set(written.table("pairs").candidate) == {"fp8"}
 
 
@@ -87,7 +70,7 @@ def test_another_baseline_and_a_format_that_the_hardware_lacks(write_chapter):
     written = write_chapter("quantization", baseline="Q4_K_M", formats="q4_0_4_4")
     assert "Q4_0_4_4 gives 1.08× the speed of Q4_K_M" in written.answer
     written = write_chapter("quantization", formats="w4a16", hardware="h100")
-    assert "No pair has W4A16 on H100 SXM. The nearest miss" in written.answer
+    assert "No pair of these runs is of that model and those formats on H100" in written.answer
     assert written.table("selected").empty
 
 
@@ -98,7 +81,7 @@ def test_another_baseline_and_a_format_that_the_hardware_lacks(write_chapter):
         ({"formats": "bf16"}, "only the baseline"),
         ({"baseline": "q4km"}, "Did you mean 'q4_k_m'"),
         ({"workload": "chat"}, "Unknown workload"),
-        ({"hardware": "TPU"}, "Unknown hardware"),
+        ({"hardware": "TPU"}, "Unknown device 'TPU'"),
         ({"model": "Qwen9"}, "Unknown model"),
         ({"compare": "colour"}, "Unknown column"),
     ],
@@ -114,8 +97,7 @@ def test_two_folders_of_a_stranger(write_chapter, tmp_path):
     written = write_chapter("quantization", data=data)
     assert written.table("pairs").speedup.round(6).tolist() == [1.5] * 3
     assert written.table("capacity")[["baseline_level", "level"]].to_numpy().tolist() == [[8, 32]]
-    assert "tpot_p99_ms was not checked" in written.text
-    assert "no speed or latency gets worse" in written.answer
+    assert "No speed or latency gets worse" in written.answer
     assert not OUR_RUNS.search(written.text)
     with pytest.raises(InputError, match="ttft_p99_ms"):
         write_chapter("quantization", data=data, tpot_p99_ms=40)
@@ -129,7 +111,7 @@ def test_a_comparison_of_builds_leads_with_the_worst_change(write_chapter, tmp_p
     data = [f"{old},build=old", f"{new},build=new"]
     answer = write_chapter("quantization", data=data, compare="build").answer
     assert answer.startswith("The short answer The worst change from build=old to build=new is in")
-    assert "ttft_p99_ms, which goes from 90 to 270" in answer and "within 5%" not in answer
+    assert "p99 TTFT, which goes from 90 to 270" in answer and "within 5%" not in answer
     assert "1 run failed" in answer
 
 
@@ -167,12 +149,3 @@ def test_public_results(write_chapter, samples, folder, compare):
     written = write_chapter("quantization", data=[samples / folder], compare=compare)
     assert (written.table("pairs").speedup > 0).all()
     assert not re.search("Jetson|Raspberry", written.text)
-
-
-def test_the_calculator_agrees_with_python(default, visit, calculate, tmp_path):
-    page = visit(default.save(tmp_path / "page.html"))
-    for model, hardware in [("Llama-3.3-70B", "L40S"), ("Qwen3-32B", "Apple M4 Pro 48GB")]:
-        shown = calculate(page, menu_model=model, menu_hardware=hardware)
-        chosen = quantization.options(model, hardware).query("recommended").iloc[0]
-        assert f"Use {chosen.precision.upper()}: {chosen.size_gb:.3g} GB" in shown["text"]
-        assert {f"model={model}", f"hardware={hardware}"} <= set(shlex.split(shown["command"]))

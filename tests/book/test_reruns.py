@@ -79,7 +79,7 @@ def test_a_rerun_speaks_only_of_what_it_has(chapter, seed, write_chapter, monkey
     else:  # a reader's copy that drops rows
         monkeypatch.setattr(tpsbook, "load", load, raising=False)
     try:
-        written = write_chapter(chapter, calculator=True, **ALWAYS.get(chapter, {}), **values)
+        written = write_chapter(chapter, **ALWAYS.get(chapter, {}), **values)
     except tpsbook.InputError as error:
         assert "data" in values
         assert re.search("nothing to compare|No two runs differ|do not report", str(error))

@@ -37,11 +37,10 @@ def test_the_default_page_gives_the_known_capacities_and_costs(default):
     found = default.table("capacity").set_index(["workload", "precision"]).sort_index()
     assert found.max_concurrency.tolist() == [40, 52, 512, 512, 396, 472, 7, 10, 80, 108]
     assert found.usd_per_million_tokens["longctx-8192-512", "bf16"] == pytest.approx(
-        3.639, abs=1e-3
+        3.639 * 2.5 / 6.57, abs=1e-3
     )
     assert "holds 472 users" in default.text
     assert len(default.charts) >= 9
-    assert "already in the prefix cache" in default.text
     assert "so by Little's law 306 are in flight. Plan for the rate" in default.text
 
 
@@ -56,26 +55,21 @@ def test_other_parameters_change_the_sentences_and_the_plan(write_chapter):
         request_rate=20,
     )
     assert sorted(written.table("capacity").max_concurrency) == [1, 1, 4, 4, 32, 32, *[128] * 4]
-    assert "holds 32 users" in written.text
-    assert "6.57" not in written.text
+    assert "at your price of $2.00" in written.answer
     assert "1,000 users" not in written.text
-    assert written.results["headline"]["table"] == "plan"
     plan = written.table("plan").iloc[0]
     assert plan.capacity_low < plan.capacity < plan.capacity_high
-    assert (
-        f"3,000 tokens in and 300 out, the simulator predicts {plan.total_gpus} GPUs"
-        in written.text
-    )
+    assert re.search(f"3,000 tokens in and 300 out.* takes {plan.total_gpus} GPUs", written.answer)
 
 
 def test_an_impossible_slo_shows_the_nearest_miss(write_chapter):
     written = write_chapter(
         "serving", slo_preset="mlperf-8b-interactive", ttft_p99_ms=5, system="fp8"
     )
-    assert "p99 TTFT within 5 ms and p99 TPOT within 30 ms" in written.text
-    assert "nearest miss is 1 user, where p99 TTFT is 3.00× its limit" in written.text
+    assert "first token within 5 ms and p99 time per output token within 30 ms" in written.text
+    assert "At 1 user, the lightest, p99 time to first token is 3.00× its limit" in written.text
     assert written.table("capacity").max_concurrency.tolist() == [0] * 5
-    assert not re.search("BF16|two precisions", written.text)
+    assert not re.search("BF16", written.text)
 
 
 @pytest.mark.parametrize(
@@ -100,7 +94,7 @@ def test_a_strangers_zigzag_gets_gpu_hours_and_a_warning(own):
     written = own(SWEEP | {"model": HOSTILE, "gpu": "Abacus 9", "workload": HOSTILE})
     assert written.table("capacity").max_concurrency.tolist() == [4]
     assert "passes again at 16" in written.text
-    assert "1.63 GPU-hours a million" in written.text
+    assert "cost 1.63 GPU-hours" in written.text
     assert HOSTILE in written.text
     assert not any(tag in written.html for tag in ("<img", "<em>a", 'href="c"'))
 
@@ -118,7 +112,7 @@ def test_two_builds_are_compared_and_not_blended(own):
     slow = sweep.assign(build="new", output_tokens_per_s=sweep.output_tokens_per_s / 2)
     written = own(pd.concat([sweep.assign(build="old"), slow]))
     assert written.table("capacity").build.tolist() == ["old", "new"]
-    assert "4 users with build=old" in written.text
+    assert "(build=old) holds at least 4 users" in written.text
     assert "blends" not in written.text
 
 
@@ -132,7 +126,7 @@ def test_one_run_gives_a_lower_bound_and_no_plan(own):
 def test_an_absent_percentile_never_passes(own):
     medians = pd.DataFrame(SWEEP).rename(columns=lambda name: name.replace("p99", "p50"))
     written = own(medians)
-    assert "Not checked, for want of data: p99 TTFT and p99 TPOT" in written.text
+    assert "The runs do not report p99 TTFT and p99 TPOT" in written.text
     assert written.table("capacity").max_concurrency.isna().all()
     with pytest.raises(InputError, match="ttft_p50_ms, tpot_p50_ms"):
         own(medians, ttft_p99_ms=2000)
@@ -143,7 +137,7 @@ def test_an_absent_percentile_never_passes(own):
     [
         (
             {"concurrency": [4], "requests": 9, "completed": 0, "output_tokens_per_s": 0},
-            "where requests failed",
+            "the lightest, requests failed",
         ),
         ({"input_tokens": [5], "output_tokens_per_s": 9, "ttft_p99_ms": 5}, "no concurrency or"),
         ({"request_rate": [1, 2, 4], "ttft_p99_ms": [5, 9, 9000]}, "holds 2 requests a second"),
@@ -158,10 +152,10 @@ def test_sparse_files_give_something_true(own, runs, sentence):
     ("folder", "sentence"),
     [
         ("aiperf", "at least 4 users"),
-        ("guidellm", "no measured load meets the SLO"),
+        ("guidellm", "holds none of the measured loads"),
         ("inferencemax", "at least 64 users"),
-        ("sglang/llama_3_3_70b_online_output.jsonl", "Not checked"),
-        ("vllm-console", "Do not rely on it"),
+        ("sglang/llama_3_3_70b_online_output.jsonl", "no limit could be checked"),
+        ("vllm-console", "No load is stated for 23 runs"),
         ("vllm-json", "holds 32 users"),
     ],
 )
@@ -174,4 +168,4 @@ def test_a_measured_question_has_one_fleet_size(write_chapter, samples):
         "serving", data=[samples / "vllm-console/rtx5090-sweep"], ttft_p99_ms=4000
     )
     assert set(re.findall(r"(\d+) GPUs\b(?! for)", written.text)) == {"79"}
-    assert written.text.count("GPUs for 1,000 users") == 1
+    assert "1,000 users with 20% spare takes 79 GPUs" in written.answer

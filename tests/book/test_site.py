@@ -1,18 +1,14 @@
 """The built site, in a browser."""
 
-import functools
-import http.server
 import re
-import threading
 from html import unescape
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote, urlencode, urlsplit
 
 import pytest
 
+from tpsbook._core import calculator
 from tpsbook._paths import ROOT
-from tpsbook._publishing import notebooks
-from tpsbook._publishing import site as builder
 
 PAGES = re.findall(r"(?:file|root): book/(\S+)", (ROOT / "_toc.yml").read_text("utf-8"))
 
@@ -24,41 +20,12 @@ BAD_LABELS = """() => [...document.querySelectorAll('.tps-chart svg')].flatMap(s
     .map(node => ({text: node.textContent, box: node.getBoundingClientRect()}));
   const overlap = (a, b) => Math.min(a.right, b.right) - Math.max(a.left, b.left) > 2
     && Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top) > 4;
-  const title = svg.closest('figure').firstChild.textContent;
+  const title = svg.closest('figure').firstElementChild.textContent;
   return texts.filter(({text, box}, i) => text.endsWith('…') || /NaN|undefined/.test(text)
     || box.left < frame.left - 2 || box.right > frame.right + 2
     || texts.slice(0, i).some(other => overlap(box, other.box))
   ).map(({text}) => `${text} in: ${title}`);
 })"""
-
-
-@pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    """Built from the committed notebooks, which nbval holds to be current."""
-
-    def committed(jobs, progress):
-        paths = (job.source.with_suffix(".ipynb") for job in jobs)
-        return [{notebooks.NOTEBOOK: path.read_bytes()} for path in paths]
-
-    folder = tmp_path_factory.mktemp("served") / "some" / "path"
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TPSBOOK_CACHE", str(tmp_path_factory.mktemp("cache")))
-        patch.setattr(notebooks, "execute", committed)
-        builder.build({}, folder, print)
-    return folder
-
-
-@pytest.fixture(scope="module")
-def served(site):
-    class Quiet(http.server.SimpleHTTPRequestHandler):
-        def log_message(self, *_):
-            pass
-
-    handler = functools.partial(Quiet, directory=site.parents[1])
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/some/path"
-        server.shutdown()
 
 
 def test_every_internal_link_leads_somewhere(site):
@@ -94,6 +61,8 @@ def test_a_page_draws_and_fits(site, served, visit, name, width, theme):
     assert page.locator("[data-mjx-error], .tps-chart:not(:has(.role-mark > *))").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert page.evaluate(BAD_LABELS) == []
+    scrolls = "all => all.filter(each => each.scrollWidth > each.clientWidth + 1).length"
+    assert page.eval_on_selector_all(".tps-scroll", scrolls) == 0
 
 
 def test_the_keyboard_shows_the_code_and_opens_an_answer(site, visit):
@@ -109,8 +78,8 @@ def test_the_keyboard_shows_the_code_and_opens_an_answer(site, visit):
 
 def test_a_change_of_theme_or_width_keeps_the_calculator_and_its_focus(site, visit, calculate):
     page = visit(site / "chapters" / "finetune.html")
-    before = calculate(page, menu_seq_len=512)
-    page.focus('[name="menu_seq_len_input"]')
+    before = calculate(page, seq_len=512)
+    page.focus('[name="seq_len_input"]')
     page.evaluate("document.documentElement.dataset.theme = 'dark'")
     page.wait_for_function("() => !document.querySelector('[data-drawn$=false]')")
     assert page.locator('.tps-chart text[fill="#3c434b"]').count() == 0
@@ -120,39 +89,81 @@ def test_a_change_of_theme_or_width_keeps_the_calculator_and_its_focus(site, vis
     )
     assert "seq_len=512" in before["text"]
     assert calculate(page)["text"] == before["text"]
-    assert page.evaluate("document.activeElement.name") == "menu_seq_len_input"
+    assert page.evaluate("document.activeElement.name") == "seq_len_input"
 
 
 def test_after_back_the_menus_and_the_answer_agree(served, visit, calculate):
     page = visit(f"{served}/chapters/finetune.html")
-    calculate(page, menu_seq_len=512)
+    calculate(page, seq_len=512)
     page.goto(f"{served}/appendix/glossary.html")
     page.go_back()
     page.wait_for_selector(".tps-calculator[data-drawn]")
-    assert f"seq_len={page.input_value('[name=menu_seq_len_input]')} " in calculate(page)["command"]
+    assert f"seq_len={page.input_value('[name=seq_len_input]')} " in calculate(page)["command"]
 
 
-def test_a_search_result_quotes_prose_and_opens_with_the_term_in_view(served, visit):
-    page = visit(f"{served}/search.html?q=Amdahl", width=375)
-    result = page.locator('#search-results li:has(a[href*="chapters/quantization.html"])').first
-    assert not re.search(r"\\|charts\.|page\.", result.locator(".context").inner_text())
-    result.locator("a").click()
-    page.wait_for_function("""() => [...document.querySelectorAll('main .highlighted')]
-        .map(node => node.getBoundingClientRect())
-        .some(box => box.height && box.top > 0 && box.bottom < innerHeight)""")
+IN_VIEW = """() => {
+  const box = document.querySelector('.tps-found').getBoundingClientRect();
+  return box.height > 0 && box.top > 0 && box.bottom < innerHeight;
+}"""
 
 
-def test_hidden_code_and_tex_are_not_indexed(site):
-    index = (site / "searchindex.js").read_text("utf-8")
-    assert '"amdahl"' in index
-    assert not re.search('"(nsmallest|frac|drop_dupl)"', index)
+@pytest.mark.parametrize(
+    ("query", "marked", "width"),
+    [
+        ("memory cliff", "memory cliff", 1280),
+        ("second node", "second node", 375),
+        ("chunked prefill", "chunked prefill", 375),
+        ("Little's law", "little’s law", 1280),
+        ("max-model-len", "max-model-len", 375),
+    ],
+)
+def test_a_search_result_opens_with_the_phrase_in_view(site, served, visit, query, marked, width):
+    root = served if width == 375 else site.as_uri()
+    page = visit(f"{root}/search.html?{urlencode({'q': query})}", width)
+    page.wait_for_selector(".tps-hits a")
+    assert not re.search(r"\\frac|charts\.|page\.say", page.inner_text(".tps-hits"))
+    for link in page.eval_on_selector_all(".tps-hits a", "all => all.map(a => a.href)")[:2]:
+        page.goto(link)
+        page.wait_for_selector("html[data-settled]")
+        assert page.evaluate(IN_VIEW), link
+        words = "".join(page.locator(".highlighted").all_text_contents()).lower()
+        assert re.fullmatch(f"({marked.replace('’', '.')}s?)+", words), link
+
+
+def test_a_search_that_is_ignored_moves_nothing_and_a_reload_keeps_the_place(served, visit):
+    page = visit(f"{served}/search.html?q=roofline")
+    page.goto(f"{served}/chapters/edge.html")
+    page.wait_for_selector("html[data-settled]")
+    assert page.evaluate("scrollY") == page.locator(".highlighted").count() == 0
+    page.evaluate("scrollTo({top: 6000, behavior: 'instant'})")
+    page.reload()
+    page.wait_for_selector("html[data-settled]")
+    assert page.evaluate("scrollY") == pytest.approx(6000, abs=40)
+
+
+def test_the_index_has_what_is_seen_with_cells_apart(site):
+    index = (site / "_static" / "search-index.js").read_text("utf-8")
+    assert "Amdahl" in index
+    assert "Kind Where it comes from In a chart" in index
+    assert not re.search(r"nsmallest|\\frac|drop_dupl", index)
+
+
+@pytest.mark.parametrize("width", [375, 1280])
+def test_the_first_screen_leads_to_each_live_calculator(site, visit, width):
+    links = visit(site / "index.html", width).locator(".tps-start a").all()
+    assert {each.get_attribute("href") for each in links} == {
+        f"chapters/{name}.html#calculator" for name in calculator.forms()
+    }
+    assert all(each.bounding_box()["y"] < 600 for each in links)
 
 
 def test_on_a_phone_a_tap_shows_a_tooltip_and_the_menus_work(served, visit):
     page = visit(f"{served}/chapters/finetune.html", width=375, touch=True)
     page.locator(".tps-chart .mark-symbol.role-mark path").first.tap(force=True)
-    page.wait_for_selector("#vg-tooltip-element.visible")
+    box = page.wait_for_selector("#vg-tooltip-element.visible").bounding_box()
+    assert 0 <= box["x"] < box["x"] + box["width"] <= 375
     page.evaluate("scrollTo({top: 0, behavior: 'instant'})")
+    page.wait_for_selector("#vg-tooltip-element", state="hidden")
     page.locator(".secondary-toggle:visible").first.tap()
     entry = page.locator(".page-toc a", has_text="Exercises")
     entry.tap()

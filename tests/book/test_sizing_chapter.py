@@ -21,15 +21,13 @@ def test_the_default_page_ranks_fleets_by_price_and_says_how_to_confirm(default)
     assert (0.8 * plan.capacity * plan.replicas >= 20).all()
     assert best.total_gpus_low < best.total_gpus < best.total_gpus_high
     assert f"{best.total_gpus} × {best.gpu} in FP8" in default.answer
-    assert "at example prices" in default.answer
+    assert "at an example price" in default.answer
     assert f"--tensor-parallel-size {best.gpus}" in default.text
     assert f"--request-rate {20 / best.replicas:.3g}" in default.text
 
 
-def test_the_lessons_follow_from_the_published_runs_and_the_exercises_from_their_inputs(default):
-    assert "up to 2.43× the throughput" in default.text  # 2,718 tokens/s against 1,119
-    assert "1.73× for Llama-3.3-70B and 3.65× for gpt-oss-120b" in default.text
-    for answer in ("for 6 requests", "for 119", "3.1%, 40% and 87%", "with 16 against 18"):
+def test_the_exercises_follow_from_their_inputs_and_real_traffic_costs_capacity(default):
+    for answer in ("for 6 requests", "for 119", "40% and 87%", "with 16 GPUs against 18"):
         assert answer in default.text
     capacity = default.table("traffic").capacity
     assert capacity[0] > max(capacity[1], capacity[2]) > capacity[3]
@@ -56,7 +54,7 @@ def test_a_trace_sets_the_lengths_and_the_rate(write_chapter, tmp_path):
     rows = [f"{500 * i},{100 + 200 * (i % 2)},50" for i in range(300)]
     (tmp_path / "t.csv").write_text("\n".join(["arrival_ms,isl,osl", *rows]))
     written = write_chapter("sizing", **SMALL, trace=tmp_path / "t.csv")
-    assert "at 2 requests a second, with the trace, at a mean of 200 tokens in" in written.answer
+    assert "at 2 requests a second, with the trace's mean of 200 tokens in" in written.answer
     assert "So short a trace" in written.text
     assert str(tmp_path) not in written.text + json.dumps(written.results)
 
@@ -65,7 +63,7 @@ def test_a_trace_sets_the_lengths_and_the_rate(write_chapter, tmp_path):
     ("values", "sentence"),
     [
         ({"model": "DeepSeek-R1", "gpu": "L4"}, "does not fit 16 × L4"),
-        (SMALL | {"tpot_p99_ms": 2}, "The nearest miss is 1 × L40S, FP8"),
+        (SMALL | {"tpot_p99_ms": 2}, "The nearest miss is a replica of 1 × L40S, FP8"),
         (SMALL | {"target_users": 200, "prices": None}, "Qwen3-8B at 200 users"),
     ],
 )

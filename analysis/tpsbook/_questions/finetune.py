@@ -102,17 +102,16 @@ class Question:
                 "The methods chapter finds the smallest change that fits."
             )
             return Answer.of([[lack, advice]], None, self.plan.to_dict("records"))
-        doubt = (
-            caveats(top)
-            if self.estimated
-            else "This lies outside what they measured." * top["extrapolated"]
-        )
+        outside = "This lies outside what they measured." if top["extrapolated"] else ""
+        doubts = [caveats(top) if self.estimated else outside, at_risk(top), self._left_out()]
         paragraphs = [[*choice(top, self.goal, self.prices), self._faster(top)], [self._basis()]]
-        return Answer.of(
-            paragraphs,
-            top if top["feasible"] else None,
-            self.plan.to_dict("records"),
-            [doubt, at_risk(top)],
+        best = top if top["feasible"] else None
+        return Answer.of(paragraphs, best, self.plan.to_dict("records"), doubts)
+
+    def _left_out(self) -> str:
+        others = len(self.inputs.runs) - len(self.runs) if self.inputs.own else 0
+        return (
+            f"Left out, as of other methods or GPUs: {fmt.count(others, 'run')}." if others else ""
         )
 
     def _faster(self, top: Row) -> str:
@@ -160,7 +159,9 @@ class Question:
             "The methods chapter plans a job "
             "with no runs at all, and says whether yours are as fast as they should be."
         )
-        return Answer.of([said], options[0] if options else None, options, [doubt])
+        return Answer.of(
+            [said], options[0] if options else None, options, [doubt, self._left_out()]
+        )
 
 
 def question(inputs: Inputs) -> Question:

@@ -155,6 +155,8 @@ class Question:
         wanted = self.inputs.asked.model or not self.about_pairs or self.selected.empty
         advice = self.choice.answer() if self.choice and wanted else None
         measured = [self._on_load(), *self._on_pairs()] if self.about_pairs else []
+        if self.inputs.asked.compare != "precision":  # a regression is what matters most
+            measured = [*measured[1:], measured[0]]
         if advice:
             paragraphs = [advice.text, " ".join(filter(None, measured)), *scores]
             return replace(advice, text="\n\n".join(filter(None, paragraphs)))
@@ -217,12 +219,12 @@ class Question:
         unit = " ms" if row.worst_metric.endswith("_ms") else ""
         noise = ", within the noise of the repeats" if row.worse_pct <= row.noise_pct else ""
         return [
-            *said,
             f"The worst change from {self._side(row.baseline)} to "
             f"{self._side(row.candidate)} is in "
             f"{latency_name(row.worst_metric)}, "
             f"which goes from {fmt.number(row.worst_baseline_value)} to "
             f"{fmt.number(row.worst_value)}{unit}{users}{noise}.",
+            *said,
         ]
 
     def _on_failures(self) -> str:

@@ -139,13 +139,10 @@ class Question:
         if self.simulated and self.fitted:
             options = self.plan.to_dict("records")
             top = options[0]
-            doubts += [
-                self._on_errors(top),
-                "This lies outside what was measured." * top["extrapolated"],
-            ]
-            return Answer.of(
-                [self._predicted(top)], top if top["capacity"] else None, options, doubts
-            )
+            doubts.append(self._on_errors(top))
+            doubts += ["This lies outside what was measured."] if top["extrapolated"] else []
+            best = top if top["capacity"] else None
+            return Answer.of([self._predicted(top)], best, options, doubts)
         options = self._ranked(self.capacity).to_dict("records")
         top = options[0]
         if self.simulated:
@@ -185,11 +182,11 @@ class Question:
 
     def _subject(self, row: Row) -> str:
         given = stated(row)
-        lengths = f"the workload {given.get('workload')}"
-        if given.keys() >= {*LENGTHS}:
-            lengths = lengths_in_words(row["input_tokens"], row["output_tokens"])
         name = serving.system_names(pd.DataFrame([row]), every_part=True)[0]
-        return f"With {lengths}, one replica{'' if name == 'Unnamed system' else f' ({name})'}"
+        replica = "one replica" if name == "Unnamed system" else f"one replica ({name})"
+        if given.keys() >= {*LENGTHS}:
+            return f"With {lengths_in_words(row['input_tokens'], row['output_tokens'])}, {replica}"
+        return f"On {row['workload']}, {replica}"
 
     def _bill(self, row: Row) -> str:
         if not self.price:
@@ -205,16 +202,14 @@ class Question:
         if isnan(top["level"]):
             return [f"{subject} has no capacity in these runs: {latency_name(top['binding'])}."]
         if not top["level"]:
-            binding = latency_name(top["binding"], in_full=True)
-            why = "requests failed" if binding == "failed requests" else binding
-            why += (
-                f" is {fmt.times(top['next_strain'])} its limit"
-                if top["binding"].endswith("_ms")
-                else ""
+            why = latency_name(top["binding"], in_full=True).replace(
+                "failed requests", "requests failed"
             )
+            if top["binding"].endswith("_ms"):
+                why += f" is {fmt.times(top['next_strain'])} its limit"
             lightest = load_in_words(top["next_level"], top["load"])
             return [
-                f"{subject} keeps {slo} at no measured load.",
+                f"{subject} holds none of the measured loads with {slo}.",
                 f"At {lightest}, the lightest, {why}.",
             ]
         least, most = ("at least ", "at most ") if top["at_least"] else ("", "")
@@ -281,9 +276,9 @@ class Question:
                 f"Runs with the same settings differ by up to {fmt.times(apart)} in throughput. If "
                 "they are of different systems, label them: --data a/,model=A --data b/,model=B."
             )
-        if self.slo and (lucky := self.followed.passes_beyond):
+        if self.slo and (lucky := fmt.join(map(fmt.number, self.followed.passes_beyond))):
             doubts.append(f"The sweep passes again at {lucky}, above a failure: repeat these runs.")
-        if short := self.followed.unreached:
+        if short := fmt.join(map(fmt.number, self.followed.unreached)):
             doubts.append(
                 f"The sweep never reached {short}, for too few requests or a cap in the client."
             )

@@ -15,7 +15,7 @@ from tpsbook._core.prices import Prices
 from tpsbook._core.tuning import search
 from tpsbook._core.tuning.costs import Goal
 from tpsbook._core.tuning.installation import Installation
-from tpsbook._core.tuning.settings import METHOD_NAMES, MODELLED, estimable
+from tpsbook._core.tuning.settings import METHOD_NAMES, MODELLED, check_settings, estimable, spelled
 
 _METHODS = ["lora", "qlora", "full-bf16", "full"]
 _JOB = ["model", "method", "gpu", "gpus", "seq_len", "global_batch", *MODELLED]
@@ -43,6 +43,7 @@ class Question:
         kinds = [catalog.known_device(name).name for name in asked.gpu or ["H100"]]
         counts = asked.gpus or ([1, 2, 4, 8] if asked.deadline_hours else [1])
         settings = {name: getattr(asked, name) for name in (*MODELLED, "global_batch")}
+        check_settings(spelled(settings))  # one GPU would drop a mistyped sharding unseen
         choices = {
             "model": [model],
             "seq_len": [asked.seq_len or 2048],
@@ -83,7 +84,7 @@ class Question:
     def answer(self) -> Answer:
         top = self.plan[0]
         if not top["fits_in_memory"]:
-            return Answer.of([self._no_room(top)], None, self.plan)
+            return Answer.of([self._no_room(top)], None, self.plan, [caveats(top)])
         need, usable = distinct(top["peak_memory_gb"], top["usable_memory_gb"])
         software = f"on {top['software']} software"
         whose = (
