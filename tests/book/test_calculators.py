@@ -11,7 +11,7 @@ from tpsbook._paths import BOOK
 from tpsbook._publishing import pages, report
 
 CHAPTERS = pytest.mark.parametrize("chapter", ["serving", "finetune"])
-FIGURE = re.compile(r"\d+(?:[.,]\d+)*")
+FIGURE = re.compile(r"\d[\d,]*(?:\.\d+)?")
 
 
 @pytest.fixture
@@ -36,7 +36,10 @@ def test_each_control_alone_gives_an_answer_and_leaves_no_trace(calculator, visi
         first = page.input_value(f'[name="{name}_input"]')
         commands = {calculate(page, **{name: option})["command"] for option in options}
         assert len(commands) == len(options), name
-        assert calculate(page, **{name: first}) == fresh
+        if name != "preset":  # which fills the boxes, and so leaves its trace
+            assert calculate(page, **{name: first}) == fresh
+            continue
+        fresh = calculate(page)
     page.get_by_role("button", name="Copy the command").click()
     assert page.evaluate("getSelection().toString()").split() == fresh["command"].split()
 

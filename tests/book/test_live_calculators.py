@@ -25,6 +25,13 @@ CHOICES = {
     "edge": {"model": MODELS, "device": ["RTX 3060", "M4 Pro 24GB", "DGX Spark"]}
     | {"prompt_tokens": ["0", "16000"], "precision": ["q4_k_m", "q8_0"]},
 }
+# Their counts of bytes pass 2^31, where the browser's NumPy would wrap an integer round.
+LARGEST = {
+    "sizing": {"model": "gpt-oss-120b", "gpu": "B200", "input_tokens": "100000"},
+    "methods": {"model": "Llama-3.1-405B", "gpu": "B200", "dataset_tokens": "5e11"},
+    "quantization": {"model": "gemma-3-27b", "hardware": "B200", "input_tokens": "100000"},
+    "edge": {"model": "gemma-3-27b", "device": "DGX Spark", "prompt_tokens": "100000"},
+}
 CONFIG = ROOT / "tests" / "catalog" / "configs" / "gemma-3-27b.json"
 HOSTILE = "<img src=x onerror=alert(1)>'$(x)"
 
@@ -67,14 +74,14 @@ def test_a_form_has_only_parameters_of_its_chapter(chapter):
     )
 
 
-@pytest.mark.parametrize(("place", "chapter"), enumerate(CHOICES))
+@pytest.mark.parametrize(("place", "chapter"), list(enumerate(CHOICES)))
 def test_drawn_questions_get_the_commands_answer(site, served, visit, place, chapter):
     root, width = (served, 375) if place % 2 else (site.as_uri(), 1280)
     page, draw = visit(f"{root}/chapters/{chapter}.html", width), random.Random(chapter)
     assert answer(page) == tpsbook.ask(chapter).text
     assert page.locator("script[src*='runtime/']").count() == 0
-    for _ in range(3):
-        values = {name: draw.choice(each) for name, each in CHOICES[chapter].items()}
+    drawn = [{name: draw.choice(each) for name, each in CHOICES[chapter].items()} for _ in "123"]
+    for values in [drawn[0] | LARGEST[chapter], *drawn[1:]]:
         expected = tpsbook.ask(chapter, **values)
         assert enter(page, **values) == expected.text
         assert tpsbook.ask(chapter, **command(page)).text == expected.text
@@ -180,5 +187,5 @@ def test_a_change_of_rate_or_price_needs_no_simulation(monkeypatch):
         return json.loads(list(calculator.replies(json.dumps(request)))[-1])["text"]
 
     first = ask(request_rate="30")
-    monkeypatch.setattr("tpsbook._core.serving.simulator.schedule", None)
+    monkeypatch.setattr("tpsbook._core.serving.simulator.work_behind", None)
     assert first != ask(request_rate="60", prices="H200=1.25")

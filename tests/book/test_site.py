@@ -121,10 +121,12 @@ def test_a_search_result_opens_with_the_phrase_in_view(site, served, visit, quer
     root = served if width == 375 else site.as_uri()
     page = visit(f"{root}/search.html?{urlencode({'q': query})}", width)
     page.wait_for_selector(".tps-hits a")
-    assert not re.search(r"\\frac|charts\.|page\.say", page.inner_text(".tps-hits"))
-    for link in page.eval_on_selector_all(".tps-hits a", "all => all.map(a => a.href)")[:2]:
-        page.goto(link)
-        page.wait_for_selector("html[data-settled]")
+    assert not re.search(r"\\frac|page\.say", page.inner_text(".tps-hits"))
+    whole = page.locator(".tps-hits li").filter(has_text=re.compile(marked, re.I)).locator("a")
+    links = whole.evaluate_all("all => all.map(a => a.href)")
+    assert links[0] == page.locator(".tps-hits a").first.evaluate("a => a.href")
+    for link in links[:3]:
+        page = visit(link, width)
         assert page.evaluate(IN_VIEW), link
         words = "".join(page.locator(".highlighted").all_text_contents()).lower()
         assert re.fullmatch(f"({marked.replace('’', '.')}s?)+", words), link
@@ -159,7 +161,7 @@ def test_the_first_screen_leads_to_each_live_calculator(site, visit, width):
 
 def test_on_a_phone_a_tap_shows_a_tooltip_and_the_menus_work(served, visit):
     page = visit(f"{served}/chapters/finetune.html", width=375, touch=True)
-    page.locator(".tps-chart .mark-symbol.role-mark path").first.tap(force=True)
+    page.locator(".tps-figure:not(.tps-calculator) .mark-symbol.role-mark path").first.tap(force=True)
     box = page.wait_for_selector("#vg-tooltip-element.visible").bounding_box()
     assert 0 <= box["x"] < box["x"] + box["width"] <= 375
     page.evaluate("scrollTo({top: 0, behavior: 'instant'})")

@@ -22,7 +22,7 @@ class Columns:
 
     def __init__(self, table: Any) -> None:
         """From a dict of arrays or a pandas frame. A single value is repeated."""
-        arrays = {name: np.asarray(values) for name, values in table.items()}
+        arrays = {name: _array(values) for name, values in table.items()}
         vars(self).update(zip(arrays, np.broadcast_arrays(*arrays.values()), strict=True))
 
     @classmethod
@@ -58,6 +58,12 @@ class Columns:
     def rows(self) -> list[Row]:
         columns = (values.tolist() for _, values in self.items())
         return [dict(zip(vars(self), row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def _array(values: Any) -> np.ndarray:
+    """In a browser NumPy's own integers have 32 bits, which a count of bytes overflows."""
+    array = np.asarray(values)
+    return array.astype(np.int64, copy=False) if array.dtype.kind == "i" else array
 
 
 @cache

@@ -93,7 +93,7 @@ def kv_bytes_per_token(model: Model, kv_precision: object = None, gpus: Count = 
 def kv_bytes(model: Model, context: Count, kv_precision: object = None, gpus: Count = 1) -> Count:
     """What one sequence holds, and so what its next token reads, over all the GPUs."""
     kept, windowed = model.cached_values or (np.nan, np.nan)
-    values = kept * context + windowed * np.minimum(context, model.sliding_window or np.inf)
+    values = kept * context + windowed * np.minimum(context, _window(model))
     state = 4 * (model.state_values or 0)  # a recurrent state is kept in 32 bits
     return values * kv_bits(kv_precision) / 8 * kv_copies(model, gpus) + state
 
@@ -230,7 +230,12 @@ def _routed_share(model: Model) -> float:
 def _attending(model: Model) -> tuple[float, float, float]:
     sliding = model.sliding_layers or 0
     full = _known(model.layers) - sliding - (model.linear_layers or 0)
-    return full, sliding, model.sliding_window or np.inf
+    return full, sliding, _window(model)
+
+
+def _window(model: Model) -> float:
+    """A float, since in a browser NumPy's integers have 32 bits and would overflow."""
+    return float(model.sliding_window or np.inf)
 
 
 def _pair_flops(model: Model) -> float:

@@ -222,7 +222,7 @@ def schedule(engine: Engine, load: Load, requests: Requests | None = None) -> Tr
 
     table = np.fromiter(rows, float, len(rows)).reshape(-1, 7).T
     moments = np.interp(sent, clock, np.arange(len(clock)))
-    first, last, *lengths = np.array([first_token, last_token, prompts, answers])
+    first, last, *lengths = np.array([first_token, last_token, prompts, answers], np.int64)
     return Trace(
         table[:-1],
         table[-1],

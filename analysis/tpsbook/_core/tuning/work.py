@@ -116,7 +116,7 @@ def _architecture(model: Any, four_bit: bool, targets: str) -> dict[str, Any]:
     chosen = {*targets.split(",")} & {*MATRICES} or {*MATRICES}
     matrices = dict(zip(MATRICES, sizes, strict=True))
     trained = {name: matrices[name] for name in chosen if gated or name != "gate"}
-    inputs, outputs = np.reshape(list(trained.values()), (-1, 2)).sum(axis=0)
+    inputs, outputs = np.reshape(list(trained.values()), (-1, 2)).sum(axis=0, dtype=float)
     # q, k and v read one tensor, as do gate and up; o reads what attention keeps anyway.
     shared = hidden * (bool(chosen & {"q", "k", "v"}) + bool(chosen & {"gate", "up"}))
     experts, routes = model.experts or 1, model.active_experts or 1
