@@ -1,9 +1,9 @@
-"""Print the speed figures: `uv run python tests/benchmarks [commands|simulator|readers]`."""
+"""Print the speed figures: `uv run python tests/benchmarks [commands|browser|simulator|readers]`."""
 
 import importlib
 import sys
 
 print("| What | Measured | Target |\n|---|---|---|")
-for name in sys.argv[1:] or ["commands", "simulator", "readers"]:
+for name in sys.argv[1:] or ["commands", "browser", "simulator", "readers"]:
     for row in importlib.import_module(name).measure():
         print(f"| {' | '.join(row)} |", flush=True)

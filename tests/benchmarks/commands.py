@@ -16,6 +16,7 @@ import pandas as pd
 
 import tpsbook
 from tpsbook import serving
+from tpsbook._core import parameters
 from tpsbook._paths import BOOK, ROOT
 
 NOTEBOOKS = "stock/book/[!_]*/*.py"
@@ -61,7 +62,7 @@ def _measure(work):
 
     first = seconds("tpsbook build")
     ratios = f"{first / floor:.1f}× the floor, {first / stock:.2f}× stock"
-    yield "First build, nothing cached", f"{first:.0f} s: {ratios}", "22×"
+    yield "First build, nothing cached", f"{first:.0f} s: {ratios}", "20×"
     again = seconds(*["tpsbook build"] * 3)
     yield "Rebuild, nothing changed", f"{again:.2f} s: {again / first:.3f}× the first", "0.05×"
     with (work / "book" / "chapters" / "edge.py").open("a") as source:
@@ -75,11 +76,15 @@ def _measure(work):
     gate = f"tpsbook check {quote(f'{sweeps}-faster')} --baseline {quote(str(sweeps))}"
     for what, took, target in [
         ("`run serving` with a new SLO", seconds(*new_slos), "3×"),
-        ("`run sizing` with a new rate", seconds(*new_rates), "5×"),
-        ("`run methods` with a new length", seconds(*new_lengths), "4×"),
+        ("`run sizing` with a new rate", seconds(*new_rates), "4×"),
+        ("`run methods` with a new length", seconds(*new_lengths), "3×"),
         *(
             (f"`run {name}`, likewise", seconds(*lines), "3×")
             for name, lines in _other_reruns().items()
+        ),
+        *(
+            (f"`ask {name}`", seconds(*[f"tpsbook ask {name}"] * 3), "1.5×")
+            for name in parameters.chapters()
         ),
         ("`check` against a baseline", seconds(*[gate] * 5), "about 1×"),
         ("`--help`", seconds(*["tpsbook --help"] * 5), "0.25×"),

@@ -161,7 +161,9 @@ def test_the_first_screen_leads_to_each_live_calculator(site, visit, width):
 
 def test_on_a_phone_a_tap_shows_a_tooltip_and_the_menus_work(served, visit):
     page = visit(f"{served}/chapters/finetune.html", width=375, touch=True)
-    page.locator(".tps-figure:not(.tps-calculator) .mark-symbol.role-mark path").first.tap(force=True)
+    page.locator(".tps-figure:not(.tps-calculator) .mark-symbol.role-mark path").first.tap(
+        force=True
+    )
     box = page.wait_for_selector("#vg-tooltip-element.visible").bounding_box()
     assert 0 <= box["x"] < box["x"] + box["width"] <= 375
     page.evaluate("scrollTo({top: 0, behavior: 'instant'})")
