@@ -1,4 +1,4 @@
-"""Print the speed figures: `uv run python tests/benchmarks [commands|browser|simulator|readers]`."""
+"""Print the speed figures: `uv run python tests/benchmarks`, or add the names of some parts."""
 
 import importlib
 import sys

@@ -15,7 +15,13 @@ from playwright.sync_api import sync_playwright
 # A first question, and then later ones that each need new estimates.
 MODELS = ["Qwen3-32B", "Llama-3.1-8B", "gemma-3-27b", "Qwen3-30B-A3B"]
 OTHER_FIELDS = {"sizing": {}, "methods": {}, "quantization": {}, "edge": {"device": "RTX 4090"}}
-ANSWERED = "document.querySelector('form[data-question]').ariaBusy === 'false' && performance.now()"
+ASK = """query => new Promise(done => {
+  const form = document.querySelector("form[data-question]"), began = performance.now();
+  const look = () => form.ariaBusy === "false" && done([began / 1000, performance.now() / 1000]);
+  new MutationObserver(look).observe(form, { attributeFilter: ["aria-busy"] });
+  history.pushState(null, "", query);
+  dispatchEvent(new Event("popstate"));
+})"""
 IN_CPYTHON = """
 import json, sys, time
 from tpsbook._core.calculator import replies
@@ -48,17 +54,14 @@ def read_bytes(browser, site):
 
 
 def _live(page, site, chapter):
-    page.set_default_timeout(120_000)
     address = (site / "chapters" / f"{chapter}.html").as_uri()
     page.goto(f"{address}#calculator")
     page.wait_for_selector("html[data-settled]")
 
     def ask(values):
         """The page's clock when the question was put, and when it was answered, in seconds."""
-        go = "q => { history.pushState(null, '', q); dispatchEvent(new Event('popstate')) }"
-        began = page.evaluate("performance.now()")
-        page.evaluate(go, f"?{urlencode(values)}")
-        return began / 1000, page.wait_for_function(ANSWERED).json_value() / 1000
+        time.sleep(1)  # for the last chart to be drawn
+        return page.evaluate(ASK, f"?{urlencode(values)}")
 
     questions = [OTHER_FIELDS[chapter] | {"model": model} for model in MODELS]
     began, answered = ask(questions[0])
@@ -71,7 +74,6 @@ def _live(page, site, chapter):
     ratio = later / _cpython_seconds(chapter, questions)
     yield "Later ones, for other models", f"{later:.2f} s: {ratio:.1f}× CPython", "4×"
     if chapter == "sizing":
-        time.sleep(1)  # for the last chart to be drawn
         begin, end = ask(questions[-1] | {"request_rate": "30", "usd_per_gpu_hour": "2"})
         yield "After a change of rate and price", f"{end - begin:.2f} s", ""
     page.close()
