@@ -105,5 +105,6 @@ def show(chapter: page.Chapter, **unused: object) -> None:
         command=chapter.command(without=[*options, "budget_usd", "usd_per_gpu_hour"]),
         options=options,
         title=f"How many of {fmt.join(kinds, 'or')} should tune your model by {written('method', method)}?",
-        caption="Predicted. Each point is labelled with its number of GPUs, and is faint if it misses the deadline.",
+        caption="Predicted. Each point is labelled with its number of GPUs, and is faint if it misses the deadline. "
+        "The default prices are examples.",
     )

@@ -117,5 +117,6 @@ def show(chapter: page.Chapter, **unused: object) -> None:
         ),
         options=options,
         title=f"How many GPUs does your load need, for {models or 'this model'} on {gpus or 'this GPU'}?",
-        caption=f"Measured. Each replica keeps {fmt.percent(headroom)} of its capacity spare.",
+        caption=f"Measured. Each replica keeps {fmt.percent(headroom)} of its capacity spare. "
+        "The default price is an example.",
     )

@@ -54,6 +54,7 @@
       return `rgb(${parts.map((part) => Math.round(part + white * (255 - part)))})`;
     };
     spec.config.mark.color = lighter(spec.config.mark.color);
+    spec.config.rule = { color: INK.dark, ...spec.config.rule };
     spec.config.range.category = spec.config.range.category.map(lighter);
     walk(spec, ({ mark, color }) => {
       if (color?.scale?.range && color.type !== "quantitative") color.scale.range = color.scale.range.map(lighter);
@@ -271,13 +272,17 @@
     }
   }
 
-  // A table of results that is wider than the page becomes a card for each row.
+  // A table that is wider than the page puts intervals under their figures, or else becomes cards.
   function fitTables() {
     for (const frame of document.querySelectorAll(".tps-table .tps-scroll")) {
       const headings = frame.querySelector("table").rows[0].cells;
-      for (const cell of frame.querySelectorAll("td")) cell.dataset.heading = headings[cell.cellIndex].textContent;
-      frame.classList.remove("tps-cards");
-      frame.classList.toggle("tps-cards", frame.scrollWidth > frame.clientWidth + 1);
+      for (const cell of frame.querySelectorAll("td:not([data-heading])")) {
+        cell.dataset.heading = headings[cell.cellIndex].textContent;
+        const [, figure, interval] = cell.textContent.match(/^(\S+ )(\(.* to .*\))$/) ?? [];
+        if (interval) cell.replaceChildren(figure, element("small", interval));
+      }
+      frame.classList.remove("tps-tight", "tps-cards");
+      for (const form of ["tps-tight", "tps-cards"]) frame.classList.toggle(form, frame.scrollWidth > frame.clientWidth + 1);
     }
   }
 

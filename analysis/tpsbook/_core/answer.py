@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tpsbook import fmt
+from tpsbook._core.catalog.entries import Device
 from tpsbook._core.columns import Row
 
 
@@ -47,6 +48,12 @@ def distinct(first: float, second: float) -> tuple[str, str]:
     """Two numbers, with enough digits to tell them apart: 24.14 and 24.12."""
     digits = next((n for n in range(3, 8) if fmt.number(first, n) != fmt.number(second, n)), 3)
     return fmt.number(first, digits), fmt.number(second, digits)
+
+
+def in_gib(usable_gb: float, device: Device | None) -> str:
+    """The reason, where more gigabytes are usable than the maker quotes."""
+    quoted = device and device.memory_gb
+    return f" (the maker's {quoted:g} are GiB)" if quoted and usable_gb > quoted else ""
 
 
 def caveats(row: Row) -> str:

@@ -7,7 +7,7 @@ from math import isnan
 
 from tpsbook import fmt
 from tpsbook._core import physics
-from tpsbook._core.answer import Answer, caveats, distinct, first, interval
+from tpsbook._core.answer import Answer, caveats, distinct, first, in_gib, interval
 from tpsbook._core.catalog import Catalog
 from tpsbook._core.catalog.formats import number_format
 from tpsbook._core.columns import Row
@@ -146,6 +146,7 @@ class Question:
         if row["limit"] == "memory":
             return self._lack(row)
         usable = "" if isnan(row["usable_gb"]) else f" of the {fmt.number(row['usable_gb'])} usable"
+        usable += in_gib(row["usable_gb"], self.catalog.device(row["device"]))
         short = (
             f", short of the {fmt.number(self.needs.min_tokens_per_s)} needed"
             if row["limit"]
@@ -173,7 +174,8 @@ class Question:
                 "run there. Set memory_gb to what the device can spare."
             )
         need, usable = distinct(row["memory_gb"], row["usable_gb"])
-        lack = f"{verdict}: it needs {need} GB, and {usable} GB are usable."
+        reason = in_gib(row["usable_gb"], self.catalog.device(row["device"]))
+        lack = f"{verdict}: it needs {need} GB, and {usable} GB are usable{reason}."
         if row["offload_tokens_per_s"] > 0:
             speed, share = (
                 fmt.number(row["offload_tokens_per_s"], 2),

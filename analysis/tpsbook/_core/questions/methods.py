@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from tpsbook import fmt
-from tpsbook._core.answer import Answer, caveats, distinct, first, interval
+from tpsbook._core.answer import Answer, caveats, distinct, first, in_gib, interval
 from tpsbook._core.catalog import Catalog
 from tpsbook._core.catalog.entries import Model
 from tpsbook._core.columns import Columns, Row
@@ -85,7 +85,6 @@ class Question:
         top = self.plan[0]
         if not top["fits_in_memory"]:
             return Answer.of([self._no_room(top)], None, self.plan, [caveats(top)])
-        need, usable = distinct(top["peak_memory_gb"], top["usable_memory_gb"])
         software = f"on {top['software']} software"
         whose = (
             "an installation as fast as yours"
@@ -94,7 +93,7 @@ class Question:
         )
         paragraphs = [
             choice(top, self.goal, self.prices),
-            [f"It needs {need} GB of each GPU's usable {usable}.", self._other_methods(top)],
+            [f"It needs {self._memory(top)}.", self._other_methods(top)],
             [f"This is an estimate for {whose}, {software}."],
         ]
         doubts = [at_risk(top), caveats(top)]
@@ -108,6 +107,11 @@ class Question:
         named = Columns(costs).assign(model=self.model.name).rows()
         return [rows[i] | named[i] for i in (range(len(rows)) if keep_order else order)]
 
+    def _memory(self, row: Row) -> str:
+        need, usable = distinct(row["peak_memory_gb"], row["usable_memory_gb"])
+        reason = in_gib(row["usable_memory_gb"], self.catalog.device(row["gpu"]))
+        return f"{need} GB of each GPU's usable {usable}{reason}"
+
     def _other_methods(self, top: Row) -> str:
         here = [row for row in self.plan if (row["gpu"], row["gpus"]) == (top["gpu"], top["gpus"])]
         fitting = [METHOD_NAMES[row["method"].lower()] for row in here[1:] if row["fits_in_memory"]]
@@ -115,11 +119,10 @@ class Question:
         return f"{room}; methods differ in what they learn." if fitting else ""
 
     def _no_room(self, top: Row) -> list[str]:
-        need, usable = distinct(top["peak_memory_gb"], top["usable_memory_gb"])
         lack = (
             f"{self.model.name} does not fit {top['gpus']} × {top['gpu']} at "
             f"{top['seq_len']:,} tokens a sample: {METHOD_NAMES[top['method'].lower()]} needs "
-            f"{need} GB of each GPU's usable {usable}, by estimate."
+            f"{self._memory(top)}, by estimate."
         )
         if not (fix := first(self.remedies)) or fix["asked"] != top["method"]:
             return [
