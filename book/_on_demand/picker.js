@@ -9,7 +9,7 @@
     const words = typed.split(/[\s/]+/).map(plain).filter(Boolean);
     const found = names.filter((name) => words.every((word) => plain(name).includes(word)));
     const asTyped = (name) => typed.toLowerCase().split(/\s+/).every((word) => name.toLowerCase().includes(word));
-    const rank = (name) => (plain(name) === plain(typed) ? 0 : 3 - asTyped(name) - plain(name).startsWith(words[0] ?? ""));
+    const rank = (name) => (plain(name) === plain(typed) ? 0 : 4 - asTyped(name) - plain(name).startsWith(words[0] ?? "") - plain(name).includes(plain(typed)));
     return found.sort((a, b) => rank(a) - rank(b) || a.localeCompare(b, "en", { numeric: true })).slice(0, MOST);
   }
 
