@@ -32,6 +32,7 @@ _PUBLISHERS = {
 _NOISE = {"output_tokens_per_s": 0.12, "tpot_mean_ms": 0.1, "ttft_mean_ms": 0.3}
 _NOISE |= {"ttft_p50_ms": 0.3, "ttft_p99_ms": 0.4}
 _GROUPS = ["engine", "family", "arithmetic"]
+_KINDS = ["generation", "arithmetic"]
 _SIZES = ["params_b", "gpus", "input_tokens", "output_tokens", "concurrency"]
 _HELD_OUT = {"model": "architecture", "gpu": "gpu", "publisher": "publisher"}
 _SCORED = ["output_tokens_per_s", "tpot_mean_ms", "ttft_mean_ms", "ttft_p99_ms"]
@@ -115,7 +116,7 @@ def effects() -> pd.DataFrame:
 
 def measured_range() -> pd.DataFrame:
     """The least and the greatest sizes that were run in each group, to be stored."""
-    return _fitting.extremes(_runs(), _GROUPS, _SIZES)
+    return _fitting.extremes(_runs(), _KINDS, _SIZES)
 
 
 def factors() -> pd.DataFrame:
@@ -149,7 +150,7 @@ def _errors(held_out: str) -> np.ndarray:
 def _extrapolated(column: str) -> pd.Series:
     """Whether each run would be marked as extrapolated, were its group not in the pool."""
     runs, marked = _runs(), pd.Series(False, _runs().index)
-    places = Columns(runs[[*_GROUPS, *_SIZES]].fillna({"concurrency": runs.requests}))
+    places = Columns(runs[[*_KINDS, *_SIZES]].fillna({"concurrency": runs.requests}))
     for fold in _fitting.folds(runs[column]):
         marked[fold] = any_of(far_from(places[fold], places[~fold]))
     return marked

@@ -60,14 +60,15 @@ _PCIE_GB_PER_S = 64  # generation 4, for a datasheet that states no link
 
 
 def traits(setup: Setup) -> dict[str, str]:
-    """The groups whose factors apply to a replica."""
+    """The groups whose factors apply to a replica, and its GPU's own generation."""
     device, arithmetic = setup.device, number_format(setup.precision).arithmetic
     # Cards with graphics memory behave alike across generations, and few were measured.
     card = device.hbm is False or (device.bandwidth_gb_per_s or 0) < 1500
     family = "AMD" if device.vendor == "amd" else "GDDR cards" if card else str(device.family)
     native = physics.support(device, setup.precision) == "native"
     arithmetic = arithmetic if native else "weight-only"
-    return {"engine": str(setup.engine), "family": family, "arithmetic": arithmetic}
+    groups = {"engine": str(setup.engine), "family": family, "arithmetic": arithmetic}
+    return groups | {"generation": str(device.family)}
 
 
 @lru_cache(maxsize=4096)

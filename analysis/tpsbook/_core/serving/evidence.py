@@ -88,7 +88,7 @@ class OwnRuns(Evidence):
 def far_from(places: Columns, runs: Columns) -> Reasons:
     """The ways in which each place lies outside all that was run."""
     return {
-        "no run is on a GPU of this family": unseen(places, runs, "family"),
+        "no run is on a GPU of this family": unseen(places, runs, "generation"),
         "no run has this format's arithmetic": unseen(places, runs, "arithmetic"),
         "no run has a model near this size": beyond(places, runs, "params_b"),
         "no run has so many GPUs in a replica": places.gpus > runs.gpus.max(),

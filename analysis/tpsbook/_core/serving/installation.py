@@ -207,7 +207,7 @@ def caveats_at(installation: Installation, load: Load) -> Row:
 
 
 def place_of(installation: Installation, load: Load) -> Row:
-    """A load's place, with the groups whose pooled factors apply."""
+    """A load's place, with its replica's traits."""
     return installation.place(load) | traits(installation.setup)
 
 
