@@ -47,9 +47,9 @@ _SAME_AS = {"max_num_seqs": "max_sequences", "max_num_batched_tokens": "token_bu
 _SAME_AS |= dict.fromkeys(["tensor_parallel_size", "tp", "num_gpus"], "gpus")
 _SAME_AS |= dict.fromkeys(["kv_cache_dtype", "type_k", "type_v"], "kv_precision")
 # What the book's own functions add to a table.
-_DERIVED = """dataset publisher architecture family arithmetic mixture system params_b load level
-reached strain extrapolated caveat fits_in_memory capacity cause basis name tokens change repeats
-tokens_per_gpu flops_per_token"""
+_DERIVED = """dataset publisher architecture family generation arithmetic mixture system params_b
+load level reached strain extrapolated caveat fits_in_memory capacity cause basis name tokens change
+repeats tokens_per_gpu flops_per_token"""
 
 
 def is_declared(name: object) -> bool:
