@@ -20,8 +20,14 @@ if TYPE_CHECKING:
 __all__ = ["InputError", "TooFewRunsError", "ask", "audit", "check", "load", "read", "read_quality"]
 
 # Imported on first use, so that `tpsbook --help` does not wait for pandas.
-_HOMES = {"ask": "_questions", "audit": "_audit", "check": "_check", "load": "datasets"}
-_HOMES |= {"read": "_readers", "read_quality": "_readers"}
+_HOMES = {
+    "ask": "_questions",
+    "audit": "_audit",
+    "check": "_check",
+    "load": "datasets",
+    "read": "_readers",
+    "read_quality": "_readers",
+}
 _MODULES = {"catalog", "datasets", "edge", "finetune", "quantization", "serving", "tables"}
 
 

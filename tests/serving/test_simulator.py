@@ -115,7 +115,7 @@ def test_every_token_is_generated_exactly_once(lengths, limits, users, rate, spr
     trace = scheduler.schedule(
         Engine(COSTS, *limits), Load(*lengths, 20, users, rate, spread, 0, cached)
     )
-    decoded, *_, admitted, _ = trace.counts @ trace.steps
+    decoded, admitted = trace.batch @ trace.steps, trace.admitted @ trace.steps
     assert decoded + admitted == trace.answers.sum()
     assert (trace.sent < trace.first_token).all()
     assert (trace.first_token <= trace.last_token).all()

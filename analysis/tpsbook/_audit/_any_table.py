@@ -10,8 +10,16 @@ from tpsbook._audit._finding import Finding, finding
 _REPEATS_AGREE, _NOISY = 1.25, 0.2
 # Prefill leads decode by about a device's FLOPs for each byte, which is a few hundred at most.
 _PREFILL_LEAD = 500
-_SPEEDS = ["tokens_per_s", "output_tokens_per_s", "requests_per_s", "tpot_p50_ms", "tpot_mean_ms"]
-_SPEEDS += ["decode_tokens_per_s", "prefill_tokens_per_s", "e2e_s"]
+_SPEEDS = [
+    "tokens_per_s",
+    "output_tokens_per_s",
+    "requests_per_s",
+    "tpot_p50_ms",
+    "tpot_mean_ms",
+    "decode_tokens_per_s",
+    "prefill_tokens_per_s",
+    "e2e_s",
+]
 
 
 def findings(runs: pd.DataFrame, table: str) -> Iterator[Finding]:

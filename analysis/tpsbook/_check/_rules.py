@@ -6,8 +6,17 @@ import pandas as pd
 from tpsbook import fmt, tables
 from tpsbook._errors import InputError, unknown
 
-_COLUMNS = ["passed", "result", "run", "metric", "value", "baseline_value", "limit"]
-_COLUMNS += ["change_pct", "allowed_pct"]
+_COLUMNS = [
+    "passed",
+    "result",
+    "run",
+    "metric",
+    "value",
+    "baseline_value",
+    "limit",
+    "change_pct",
+    "allowed_pct",
+]
 _OWN_MEASURED = r"_(ms|s|gb|w)$|^empty_answers$"
 _PHASES = {"prefill_tokens_per_s": "prompt_tokens", "decode_tokens_per_s": "output_tokens"}
 

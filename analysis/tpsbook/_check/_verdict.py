@@ -54,7 +54,7 @@ class Verdict:
         shown = self.results.head(_MOST_PASSED) if self.passed else failed.head(_MOST_FAILED)
         outcome = f"Passed: {tests}." if self.passed else f"Failed: {len(failed):,} of {tests}."
         more = len(shown) < len(self.results if self.passed else failed)
-        parts = [f"**{outcome}**" + f" These are the worst {len(shown)}." * more]
+        parts = [f"**{outcome}**" + fmt.when(more, f" These are the worst {len(shown)}.")]
         parts.append("\n".join(_HEADER + [_line(row) for row in shown.itertuples()]))
         if self.tolerance is not None:
             p95, p99 = (self.tolerance * tables.tail_factor(f"_p{n}_ms") for n in (95, 99))
@@ -65,8 +65,8 @@ class Verdict:
         advice = [f"`{name}`: {text}" for name, text in _ADVICE.items() if name in {*failed.result}]
         parts += _listed("What to do:", advice)
         doubts = [
-            f"{'Baseline: ' * (side == 'baseline')}{fmt.count(len(rows), 'run')}, `{check}`. "
-            f"{fmt.name(rows.message.iloc[0])}"
+            f"{fmt.when(side == 'baseline', 'Baseline: ')}{fmt.count(len(rows), 'run')}, "
+            f"`{check}`. {fmt.name(rows.message.iloc[0])}"
             for (side, check), rows in self.doubts.groupby(["side", "check"], sort=False)
             if side == "runs" or check not in set(self.doubts.check[self.doubts.side == "runs"])
         ]

@@ -50,10 +50,13 @@ def distinct(first: float, second: float) -> tuple[str, str]:
     return fmt.number(first, digits), fmt.number(second, digits)
 
 
-def in_gib(usable_gb: float, device: Device | None) -> str:
+def in_gib(usable_gb: float, device: Device | None, cards: float = 1) -> str:
     """The reason, where more gigabytes are usable than the maker quotes."""
     quoted = device and device.memory_gb
-    return f" (the maker's {quoted:g} are GiB)" if quoted and usable_gb > quoted else ""
+    if not (quoted and usable_gb > cards * quoted):
+        return ""
+    whose = "each card's" if cards > 1 else "the maker's"
+    return f" ({whose} {quoted:g} are GiB)"
 
 
 def caveats(row: Row) -> str:

@@ -66,11 +66,16 @@ def _array(values: Any) -> np.ndarray:
     return array.astype(np.int64, copy=False) if array.dtype.kind == "i" else array
 
 
+def bundled_text(name: str) -> list[dict[str, str]]:
+    """The rows of a table in data/, as they are written."""
+    return list(csv.DictReader((DATA / f"{name}.csv").read_text("utf-8").splitlines()))
+
+
 @cache
 def bundled(name: str) -> Columns:
     """A table in data/. A column of numbers becomes floats, and any other stays text."""
-    header, *rows = csv.reader((DATA / f"{name}.csv").read_text("utf-8").splitlines())
-    return Columns(dict(zip(header, map(_typed, zip(*rows, strict=True)), strict=True)))
+    rows = bundled_text(name)
+    return Columns({column: _typed([row[column] for row in rows]) for column in rows[0]})
 
 
 def _typed(cells: Sequence[str]) -> np.ndarray:

@@ -34,7 +34,8 @@ class Parameter:
         """The type in words."""
         prefix = {"list": "a list A,B,... of ", "dict": "NAME=VALUE,... with ", None: ""}
         each = " each" if self.container else ""
-        return prefix[self.container] + IN_WORDS[self.item] + each + ", or none" * self.optional
+        or_none = ", or none" if self.optional else ""
+        return prefix[self.container] + IN_WORDS[self.item] + each + or_none
 
     def convert(self, value: Any) -> Any:
         """The value as its declared type, whether it came as text or as a Python value."""

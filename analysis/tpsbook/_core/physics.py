@@ -21,8 +21,19 @@ _KV_BITS_BY_BLOCK = {"q8_0": 8.5, "q5_1": 6, "q5_0": 5.5, "q4_1": 5, "q4_0": 4.5
 KV_BITS = _KV_BITS | {"fp8": 8, "fp8_e4m3": 8, "fp8_e5m2": 8, "nvfp4": 4.5} | _KV_BITS_BY_BLOCK
 # Mixtures in these formats, and in Unsloth's, keep all but their experts at the head's bits.
 _EXPERTS_ONLY = ("fp4", "mxfp4", "mxfp4_moe")
-_NVIDIA = ["maxwell", "pascal", "volta", "turing-gtx", "turing", "ampere", "ada", "hopper"]
-_NVIDIA += ["blackwell"]
+_NVIDIA = [
+    "maxwell",
+    "pascal",
+    "volta",
+    "turing-gtx",
+    "turing",
+    "ampere",
+    "ada",
+    "hopper",
+    "blackwell",
+]
+GPUS_IN_A_NODE = 8  # as in NVIDIA's HGX and AMD's Instinct platforms
+PCIE_GB_PER_S = 64  # generation 4, both ways: for a datasheet that states no link's speed
 _GIB = 2**30
 _SEARCH_COST = 0.25  # of attending to a token, to score it: the FLOPs of DeepSeek-V3.2's indexer
 _SLOWEST_HBM = 890  # GB/s
@@ -127,14 +138,16 @@ def head_flops(model: Model) -> float:
 
 def prompt_attention_flops(model: Model, tokens: Count, depth: Count = 0) -> Count:
     """The causal attention of a whole prompt that follows `depth` cached tokens."""
-    full, sliding, window = _attending(model)
+    sliding, window = model.sliding_layers or 0, _window(model)
+    full = _known(model.layers) - sliding - (model.linear_layers or 0)
 
     def pairs(length: Count) -> Count:
         near = np.minimum(length, window)
         searched = (1 - _SEARCH_COST) * (length - np.minimum(length, _reach(model))) ** 2
         return full * (length**2 - searched) / 2 + sliding * near * (length - near / 2)
 
-    return _pair_flops(model) * (pairs(depth + tokens) - pairs(depth))
+    pair_flops = 4 * _known(model.heads) * _known(model.head_dim)
+    return pair_flops * (pairs(depth + tokens) - pairs(depth))
 
 
 def all_gather_bytes(size: Count, gpus: Count) -> Count:
@@ -159,9 +172,7 @@ def support(device: Device, precision: str) -> str:
         return "native"
     if stored.family == "mlx" and device.vendor not in ("apple", None):
         return "no"
-    if stored.family == "gpu" and (
-        device.vendor in ("apple", "raspberry-pi") or device.kind == "cpu"
-    ):
+    if stored.family == "gpu" and lacks_cuda_or_rocm(device):
         return "no"
     if stored.arithmetic == "bf16":
         return "weight-only"
@@ -172,6 +183,10 @@ def support(device: Device, precision: str) -> str:
     # Marlin's kernels unpack FP8 and NVFP4 weights from Turing on, and MXFP4 from Ampere on.
     since = "ampere" if stored.name in _EXPERTS_ONLY else "turing-gtx"
     return "no" if is_before(device, since) else "weight-only"
+
+
+def lacks_cuda_or_rocm(device: Device) -> bool:
+    return device.vendor in ("apple", "raspberry-pi") or device.kind == "cpu"
 
 
 def is_before(device: Device, generation: str) -> bool:
@@ -246,9 +261,8 @@ def _routed_share(model: Model) -> float:
         return model.active_experts / model.experts
     if not (model.params_b and model.active_params_b):
         return 1.0
-    tables = (
-        (model.vocabulary or 0) * (model.hidden or 0) * (1 if model.tied_embeddings else 2) / 1e9
-    )
+    table = (model.vocabulary or 0) * (model.hidden or 0)
+    tables = table * (1 if model.tied_embeddings else 2) / 1e9
     return max(model.active_params_b - tables, 0) / (model.params_b - tables)
 
 
@@ -261,22 +275,13 @@ def _cache_bytes(model: Model, context: Count, seen: Count, stored: object, gpus
 
 
 def _reach(model: Model) -> float:
+    """The most tokens that one token attends to."""
     return float(model.attended_tokens or np.inf)
-
-
-def _attending(model: Model) -> tuple[float, float, float]:
-    sliding = model.sliding_layers or 0
-    full = _known(model.layers) - sliding - (model.linear_layers or 0)
-    return full, sliding, _window(model)
 
 
 def _window(model: Model) -> float:
     """A float, since in a browser NumPy's integers have 32 bits and would overflow."""
     return float(model.sliding_window or np.inf)
-
-
-def _pair_flops(model: Model) -> float:
-    return 4 * _known(model.heads) * _known(model.head_dim)
 
 
 def _low_precision_tflops(device: Device, arithmetic: str) -> float | None:

@@ -7,7 +7,7 @@ import jinja2
 
 from tpsbook._core import calculator, parameters
 from tpsbook._core.catalog import bundled_catalog
-from tpsbook._core.catalog.entries import Device
+from tpsbook._core.catalog.names import editions
 from tpsbook._core.columns import bundled
 from tpsbook._paths import BOOK
 
@@ -39,14 +39,8 @@ def _names() -> dict[str, list[str]]:
     ]
     return {
         "models": list(dict.fromkeys(each.name for each in catalog.models)),
-        "devices": [name for each in catalog.devices for name in _editions(each)],
-        "gpus": [name for each in gpus for name in _editions(each)],
+        "devices": [name for each in catalog.devices for name in editions(each) or [each.name]],
+        "gpus": [name for each in gpus for name in editions(each) or [each.name]],
         "formats": formats.precision.tolist(),
         "presets": bundled("reference/slo-presets").name.tolist(),
     }
-
-
-def _editions(device: Device) -> list[str]:
-    if device.memory_gb or not device.memory_sizes:
-        return [device.name]
-    return [f"{device.name} {size}GB" for size in device.memory_sizes.split(";")]

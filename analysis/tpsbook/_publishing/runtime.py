@@ -27,11 +27,21 @@ _CHECKSUMS = {
     "numpy-*.whl": "e716de8a724cf127b8a0accf200d13cc1f985021dfa99894085ea60c16755da8",
 }
 _FOR_THE_BROWSER = ["--platform=pyemscripten_2026_0_wasm32", "--python-version=3.14"]
-_OF_PYODIDE = ["pyodide.mjs", "pyodide.asm.mjs", "pyodide.asm.wasm", "python_stdlib.zip"]
-_OF_PYODIDE += ["pyodide-lock.json"]
+_OF_PYODIDE = [
+    "pyodide.mjs",
+    "pyodide.asm.mjs",
+    "pyodide.asm.wasm",
+    "python_stdlib.zip",
+    "pyodide-lock.json",
+]
 _CODE = ["_core/**/*.py", "__init__.py", "_errors.py", "_paths.py", "_stats.py", "fmt.py"]
-_TABLES = ["book/chapters/*.py", "book/_calculators/forms.toml", "data/reference/*.csv"]
-_TABLES += ["data/azure-*.csv", "data/smollm2-quality.csv"]
+_TABLES = [
+    "book/chapters/*.py",
+    "book/_calculators/forms.toml",
+    "data/reference/*.csv",
+    "data/azure-*.csv",
+    "data/smollm2-quality.csv",
+]
 _TABLES += [f"data/pooled/*-{kind}.csv" for kind in ("effects", "range", "intervals")]
 _MOST_SECONDS = 300
 

@@ -38,10 +38,8 @@ def question(inputs: Inputs) -> methods.Question:
     if len(verdicts):
         usual = verdicts[["model", "gpu", "seq_len"]].mode().iloc[0]
         asked = asked.unless_given(model=usual.model, gpu=[usual.gpu], seq_len=round(usual.seq_len))
-    pulled = installation(runs, catalog)
-    return Question(
-        **vars(Question.of(asked, catalog, pulled)) | {"runs": runs, "verdicts": verdicts}
-    )
+    posed = Question.of(asked, catalog, installation(runs, catalog))
+    return Question(**vars(posed) | {"runs": runs, "verdicts": verdicts})
 
 
 def judged(runs: pd.DataFrame, inputs: Inputs) -> pd.DataFrame:

@@ -39,7 +39,7 @@ class Outcome(NamedTuple):
     state: str  # "read", "damaged" if it was read in part, or the `state` of its error
     was_named: bool  # and not found in a folder
     ending: str = ""  # its last character
-    failures: str = ""  # the remark on failed runs, where its table has no column for them
+    failures: str = ""  # where it lists failed runs, if its table has no column for them
 
 
 @dataclass(frozen=True)
@@ -161,8 +161,7 @@ def _parts(
 
 
 def _outcome(file: _sources.File, document: Document) -> Outcome:
-    found = (re.fullmatch(_roles.FAILED_RUN.format("(.*)") + "(.*)", n) for n in document.notes)
-    failures = "; ".join(each[1] + each[2] for each in found if each)
+    failures = "; ".join(document.failed_runs())
     state = "damaged" if document.damage else "read"
     return Outcome(file.name, state, not file.in_folder, document.text[-1:], failures)
 

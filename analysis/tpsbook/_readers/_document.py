@@ -78,6 +78,7 @@ class Document:
         self.notes: list[str] = []
         self.damage: str | None = None
         self.json_fault: str | None = None
+        self._sheets: list[Sheet] = []
         data = _bytes(path)
         self.sha256 = hashlib.sha256(data).hexdigest()
         self._workbook = data if data.startswith(b"PK\3\4") else None
@@ -105,13 +106,20 @@ class Document:
                 others += page.is_table
             notes += page.notes if header or not page.lines else ()
         if sheets:
-            self.notes += notes + [f"left out {others} table(s) with other columns"] * (others > 0)
+            self._sheets += sheets
+            self.notes += notes
+        if sheets and others:
+            self.notes.append(f"left out {others} table(s) with other columns")
         return sheets
 
     def sheets_with(self, *names: str) -> list[Sheet]:
         """The tables that have all of these columns."""
         keys = set(map(_cells.key, names))
         return self.sheets(lambda header: keys <= header.keys)
+
+    def failed_runs(self) -> list[str]:
+        """Where failed runs were left out of the sheets that were read."""
+        return [place for sheet in self._sheets for place in sheet.failed_runs]
 
     def hidden_sheets(self) -> list[str]:
         """A remark on each sheet that was left out for being hidden."""

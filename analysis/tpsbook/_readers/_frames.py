@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tpsbook import tables
+from tpsbook import fmt, tables
 from tpsbook._errors import InputError
 from tpsbook._readers import _cells, _headings, _labels, _roles
 from tpsbook._readers._headings import Meaning
 from tpsbook._readers._notices import quoted
 from tpsbook._readers._sheet import Sheet
-from tpsbook.tables._comparison import states_failures
+from tpsbook.tables._failures import states_failures
 
 
 def frame(
@@ -37,7 +37,7 @@ def frame(
     _check_formulas(sheet, meanings)
     failed = _roles.failures(sheet, headings, table)
     if "failed" not in kinds:
-        sheet.drop(failed, _roles.FAILED_RUN)
+        sheet.drop_failed(failed)
 
     numeric = {n: m for n, m in meanings.items() if kinds.get(m.column) not in ("text", "flag")}
     whole = [name for name, kind in kinds.items() if kind in ("count", "whole")]
@@ -122,8 +122,8 @@ def _explain(sheet: Sheet, table: str, meanings: Mapping[str, Meaning], others: 
     own = [column.name for column in tables.COLUMNS[table]]
     read = [
         f"{name!r} as {column}"
-        + f" × {scale:g}" * (scale > 0 and scale != 1)
-        + " (a guess)" * guess
+        + fmt.when(scale > 0 and scale != 1, f" × {scale:g}")
+        + fmt.when(guess, " (a guess)")
         for name, (column, scale, guess) in meanings.items()
         if _cells.key(name) != _cells.key(column)
     ]

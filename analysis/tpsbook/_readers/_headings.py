@@ -104,8 +104,14 @@ _STATISTIC = re.compile(r"mean|minimum|max|std|p\d[\d.]*")
 _QUALIFIERS = {"per", "total", "peak", "input", "output", "throughput"}
 
 # Each unit's size in the unit that ends a column's name.
-_SECONDS = {"ns": 1e-9, "us μs microseconds": 1e-6, "ms msec millis milliseconds": 1e-3}
-_SECONDS |= {"s sec secs second seconds": 1, "min mins minute minutes": 60, "h hr hour hours": 3600}
+_SECONDS = {
+    "ns": 1e-9,
+    "us μs microseconds": 1e-6,
+    "ms msec millis milliseconds": 1e-3,
+    "s sec secs second seconds": 1,
+    "min mins minute minutes": 60,
+    "h hr hour hours": 3600,
+}
 _SIZES = {
     "s": _SECONDS,
     "gb": {"bytes": 1e-9, "kb": 1e-6, "mb": 1e-3, "gb": 1, "tb": 1e3}

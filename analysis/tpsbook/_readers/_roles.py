@@ -13,7 +13,6 @@ from tpsbook._readers._notices import quoted
 from tpsbook._readers._sheet import Sheet
 
 WARM_UP = r"warm[-_ ]?ups?(?:[-_ ]?(?:run|phase|pass|round))?[-_ =#]*\d*"
-FAILED_RUN = "left out {}, which is a failed run"
 
 _MOST_ADDED_UP = 500
 _TOTALS = (
@@ -45,8 +44,21 @@ _STATUS = re.compile(r"(?:run|job|exit|test)?(?:status|state|outcome|result)")
 _TRUE_IF_GOOD = re.compile(r"(?:is)?(?:ok|success|succeeded|valid|passed)")
 _TRUE_IF_BAD = re.compile(r"oom|outofmemory|crashed|timedout|error(?:message)?|(?:exit|return)code")
 # Settings that people write once, at the top of each group of rows.
-_GROUPED = ["model", "precision", "engine", "method", "gpu", "device", "backend", "gpus"]
-_GROUPED += ["workload", "input_tokens", "prompt_tokens", "output_tokens", "seq_len"]
+_GROUPED = [
+    "model",
+    "precision",
+    "engine",
+    "method",
+    "gpu",
+    "device",
+    "backend",
+    "gpus",
+    "workload",
+    "input_tokens",
+    "prompt_tokens",
+    "output_tokens",
+    "seq_len",
+]
 
 
 def drop_others(sheet: Sheet, headings: Mapping[str, str], table: str) -> None:
@@ -116,7 +128,8 @@ def failures(sheet: Sheet, headings: Mapping[str, str], table: str) -> np.ndarra
             # If every row has a word and none says how a run ended, it is about something else.
             if len(unknown) < len(words):
                 failed |= _rows_with(sheet, [name], bad.__contains__, True)
-                sheet.notes += [f"took the {name} {quoted(unknown)} for a failure"] * bool(unknown)
+                if unknown:
+                    sheet.notes.append(f"took the {name} {quoted(unknown)} for a failure")
         else:
             failed |= _rows_with(sheet, [name], _PLAIN_FAILURE.fullmatch)
     return failed

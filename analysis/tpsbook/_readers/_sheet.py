@@ -25,6 +25,7 @@ class Sheet:
 
     def __init__(self, page: Page, header: Header, notes: list[str]) -> None:
         self._page, self._header, self.notes = page, header, notes
+        self.failed_runs: list[str] = []  # where those are that were left out
         self._decimal = "," if header.delimiter == ";" else "."
         self.rows = _rows.split(page, header)
         if header.last > header.line:
@@ -58,6 +59,11 @@ class Sheet:
         if unwanted.any():
             self.note(list(compress(self.rows.lines, unwanted)), remark)
             self.rows.drop(unwanted)
+
+    def drop_failed(self, failed: np.ndarray) -> None:
+        """Leave out failed runs, for a table that has no column to mark them in."""
+        self.failed_runs += about(list(compress(self.rows.lines, failed)), self._page.place, "{}")
+        self.drop(failed, "left out {}, which is a failed run")
 
     def places(self) -> list[str]:
         """Where each row is in the file."""

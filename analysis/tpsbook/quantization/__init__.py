@@ -6,5 +6,17 @@ from tpsbook.quantization._pairs import pairs, unmatched
 from tpsbook.quantization._quality import formats, quality, tradeoff
 from tpsbook.quantization._summary import summary
 
-__all__ = ["across", "best", "by_load", "capacities", "formats", "nearest", "options", "pairs"]
-__all__ += ["quality", "summary", "tradeoff", "unmatched"]
+__all__ = [
+    "across",
+    "best",
+    "by_load",
+    "capacities",
+    "formats",
+    "nearest",
+    "options",
+    "pairs",
+    "quality",
+    "summary",
+    "tradeoff",
+    "unmatched",
+]

@@ -14,8 +14,18 @@ from tpsbook.quantization._pairs import pairs
 from tpsbook.quantization._summary import summary
 
 # The columns that `across` has whatever the kind of runs, and with no pairs at all.
-_TEXT = ["dataset", "hardware", "model", "workload", "variant", "candidate", "baseline", "metric"]
-_TEXT += ["also_differs", "worst_metric"]
+_TEXT = [
+    "dataset",
+    "hardware",
+    "model",
+    "workload",
+    "variant",
+    "candidate",
+    "baseline",
+    "metric",
+    "also_differs",
+    "worst_metric",
+]
 _NUMBERS = ["input_tokens", "output_tokens", "concurrency", "request_rate", "speedup", "worse_pct"]
 _NUMBERS += [f"{each}_speedup" for each in ("prefill", "decode", "per_token", "latency", "token")]
 _NUMBERS += [f"{each}_ratio" for each in ("throughput", "output_length", "size", "bytes")]

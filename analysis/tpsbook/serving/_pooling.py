@@ -31,8 +31,13 @@ _PUBLISHERS = {
     "h100-serving": "silybench",
 }
 # The metrics that are fitted, and how far a run may be expected to lie from a pooled figure.
-_NOISE = {"output_tokens_per_s": 0.12, "tpot_mean_ms": 0.1, "ttft_mean_ms": 0.3}
-_NOISE |= {"ttft_p50_ms": 0.3, "ttft_p99_ms": 0.4}
+_NOISE = {
+    "output_tokens_per_s": 0.12,
+    "tpot_mean_ms": 0.1,
+    "ttft_mean_ms": 0.3,
+    "ttft_p50_ms": 0.3,
+    "ttft_p99_ms": 0.4,
+}
 _GROUPS = ["engine", "family", "arithmetic", "layout"]
 _SYSTEM = [*SYSTEM, "layout"]
 _KINDS = ["generation", "arithmetic"]

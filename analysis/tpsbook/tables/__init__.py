@@ -18,7 +18,9 @@ from tpsbook.tables._columns import (
     measured,
     validate,
 )
-from tpsbook.tables._comparison import compare, failed_share, higher_is_better, match, tail_factor
+from tpsbook.tables._comparison import compare, higher_is_better, tail_factor
+from tpsbook.tables._failures import failed_share
+from tpsbook.tables._matching import match
 from tpsbook.tables._systems import (
     SYSTEM,
     configurations,

@@ -116,8 +116,18 @@ EXTRA_MEASURED = frozenset(
     | {"prefill_tokens_per_s_std", "decode_tokens_per_s_std", "offloaded"}
 )
 
-_FLAGS = {"true": True, "yes": True, "on": True, "1": True, "1.0": True}
-_FLAGS |= {"false": False, "no": False, "off": False, "0": False, "0.0": False}
+_FLAGS = {
+    "true": True,
+    "yes": True,
+    "on": True,
+    "1": True,
+    "1.0": True,
+    "false": False,
+    "no": False,
+    "off": False,
+    "0": False,
+    "0.0": False,
+}
 _EXPECTED = {
     "count": "a whole number of 1 or more",
     "whole": "a whole number of 0 or more",

@@ -1,71 +1,19 @@
-"""Two tables of runs, matched by configuration and compared metric by metric."""
+"""Matched runs compared metric by metric, and the rule for what counts as worse."""
 
 import re
-from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-from tpsbook._errors import InputError
-from tpsbook.tables._columns import configuration, validate
-from tpsbook.tables._systems import LENGTHS, group_numbers, keys, settings
+from tpsbook.tables._columns import validate
+from tpsbook.tables._failures import failed_share
 
-# Missing means unlimited or none here, and elsewhere that the file did not say.
-_NEVER_UNSTATED = {"concurrency", "request_rate", "requests", "variant"}
-_BUILD = re.compile(r"(?i)build|version|commit|release|revision|branch|label|tag|image|sha$")
-_VERSION = r"[-_ @=:/(]+[vb]?\d.*"
 # People write tokens/s as tok_s too.
 _RATE = r"(?:^|_)(?:t|tok|token|req|it|iter|(?:tok|token|req|request|sample|iter|step|item)s)_s$"
 _METRIC = r"(?<!_std)_ms$|(?<!gbit_)(?<!gb_)per_s$|^(e2e|runtime|duration)_s$|^peak_memory_gb$"
-_SHARE = r"[\W_]*(?:requests?|reqs?)?[\W_]*(?:rate|ratio|share|pct|percent|percentage|%)"
-_FAILED_SHARE = rf"(?i)(?:err(?:ors?)?|fail(?:ed|ures?)?|timeouts?){_SHARE}"
-_WORKED_SHARE = rf"(?i)(?:success(?:ful)?|completed){_SHARE}"
-_SEPARATORS = r"(?<=\D)[ _-]+|[ _-]+(?=\D)"
-_SAME_LENGTH = 1.2
 _STANDARD_ERRORS = 2
 NOISE_CAP = 10  # the most, in points, that noise adds to a tolerance
 _TIMINGS = 5  # behind a reported standard deviation: llama-bench's default
-
-
-def match(
-    runs: pd.DataFrame,
-    baseline: pd.DataFrame,
-    table: str,
-    *,
-    ignore: Sequence[str] = (),
-    answers_within: float = _SAME_LENGTH,
-) -> pd.DataFrame:
-    """A row for each configuration: its `rows` and `baseline_rows`, as lists of positions.
-
-    A list is empty where that side has no counterpart. Columns in `ignore`, and those that one
-    side never states, need not agree. Nor need the engine or a column of the user's, unless it
-    tells one side's runs apart and the sides share a value. A baseline's builds count as repeats.
-    Prompts may differ in length by a fifth. With no pair at all, an `InputError` says why.
-
-    >>> old = pd.DataFrame({"concurrency": [1, 8, 8], "engine": "vllm 0.9"})
-    >>> match(old.head(1).assign(engine="vllm 0.10"), old, "serving").to_numpy().tolist()
-    [[[0], [0]], [[], [1, 2]]]
-    """
-    blank = dict.fromkeys(ignore, np.nan)
-    sides = [validate(s.assign(**blank), table).reset_index(drop=True) for s in (runs, baseline)]
-    ours, theirs = _in_one_spelling([_spelt(side, table) for side in sides])
-    shared = [name for name in ours if name in theirs and _must_agree(ours, theirs, name, table)]
-    theirs = theirs[[name for name in theirs if name in shared or not _BUILD.search(name)]]
-    groups = _groups(sides[0], ours, shared), _groups(sides[1], theirs, shared)
-    pairs = groups[0].merge(groups[1], on="cell", suffixes=("", "_baseline")).assign(apart=0.0)
-    if table == "serving":
-        for name, most in zip(LENGTHS, np.log([_SAME_LENGTH, answers_within]), strict=True):
-            apart = np.abs(np.log(pairs[name] / pairs[f"{name}_baseline"])).fillna(most)
-            pairs = pairs.assign(apart=pairs.apart + apart)[apart <= most]
-    nearest = [pairs.groupby(side).apart.transform("min") for side in ("group", "group_baseline")]
-    pairs = pairs[(pairs.apart == nearest[0]) & (pairs.apart == nearest[1])]
-    if pairs.empty:
-        raise InputError(_nothing_in_common(ours[shared], theirs[shared]))
-    new = groups[0].rows[~groups[0].group.isin(pairs.group)]
-    lost = groups[1].rows[~groups[1].group.isin(pairs.group_baseline)]
-    found = [*zip(pairs.rows, pairs.rows_baseline, strict=True)]
-    found += [(rows, []) for rows in new] + [([], rows) for rows in lost]
-    return pd.DataFrame(found, columns=["rows", "baseline_rows"])
 
 
 def compare(
@@ -87,6 +35,7 @@ def compare(
     one new repeat is beyond that cap, or if the baseline's noise is twice the cap and the value is
     beyond the cap from its best repeat. It is `partial` if a new repeat that worked lacks it.
 
+    >>> from tpsbook.tables import match
     >>> old = pd.DataFrame({"concurrency": [8], "ttft_p99_ms": 100, "requests_per_s": 10})
     >>> new = old.assign(ttft_p99_ms=300, requests_per_s=12.5)
     >>> found = compare(new, old, match(new, old, "serving"), "serving")
@@ -153,96 +102,6 @@ def higher_is_better(metric: str) -> bool:
 def tail_factor(metric: str) -> int:
     """How much wider a metric's tolerance is: a tail rests on a run's few slowest requests."""
     return 3 if re.search(r"_(p99[\d_.]*|max)_ms", metric) else 2 if "_p9" in metric else 1
-
-
-def failed_share(runs: pd.DataFrame, table: str) -> pd.Series:
-    """The share of each validated run's work that failed, from 0 to 1. Missing if unstated."""
-    if table != "serving":
-        return runs.failed.astype(float) if table == "finetune" else pd.Series(np.nan, runs.index)
-    failed = runs.failed.fillna(runs.requests - runs.completed).clip(lower=0)
-    sent = runs.requests.fillna(runs.completed + failed).fillna(failed.clip(lower=1))
-    stated = [_share(runs[name]) for name in runs if re.match(_FAILED_SHARE, str(name))]
-    stated += [1 - _share(runs[name]) for name in runs if re.match(_WORKED_SHARE, str(name))]
-    share = pd.concat([failed / sent, *stated], axis="columns").max(axis="columns")
-    return share.mask((runs.completed == 0) | (runs.output_tokens_per_s == 0), 1)
-
-
-def states_failures(name: str) -> bool:
-    """Whether a column of the user's gives the share of requests that failed, or that worked."""
-    return any(re.match(pattern, name) for pattern in (_FAILED_SHARE, _WORKED_SHARE))
-
-
-def _share(column: pd.Series) -> pd.Series:
-    """A column of the user's, from 0 to 1. It is in per cent if it says so, or goes above 1."""
-    text = column.astype("str")
-    values = pd.to_numeric(text.str.rstrip("% ").str.replace(",", "."), errors="coerce")
-    said = re.search(r"(?i)%|pct|percent", str(column.name)) or text.str.contains("%").any()
-    return values / 100 if said or values.max() > 1 else values
-
-
-def _spelt(runs: pd.DataFrame, table: str) -> pd.DataFrame:
-    """The configuration and the user's columns as text, so that two tables' values compare."""
-    found = keys(runs, table).assign(**runs.filter(["workload", *settings(runs, table)]))
-    # A column that is constant here may still tell the other side's runs apart.
-    extra = runs.loc[:, "source":].drop(columns="source").astype("str")
-    constant = extra.loc[:, extra.nunique(dropna=False) == 1]
-    found = found.assign(**constant, model=runs.model.str.replace(r".*/(?=.)", "", regex=True))
-    if table == "edge":
-        found["depth_tokens"] = found.depth_tokens.fillna(0)
-    if table == "serving":
-        found["request_rate"] = found.request_rate.map("{:.3g}".format, na_action="ignore")
-    if table != "finetune":
-        found["build of the engine"] = found.engine
-        found["engine"] = found.engine.str.replace(_VERSION, "", regex=True)
-    text = found.rename(columns=str).astype("str")
-    return text.apply(lambda values: values.str.lower().str.removesuffix(".0")).fillna("")
-
-
-def _in_one_spelling(sides: list[pd.DataFrame]) -> list[pd.DataFrame]:
-    """Names that differ only in their separators, as qwen3_8b does, take the first spelling."""
-    for name in sides[0].columns.intersection(["model", "precision", "gpu", "device", "method"]):
-        names = pd.concat([side[name] for side in sides]).drop_duplicates()
-        bare = names.str.replace(_SEPARATORS, "", regex=True).str.replace(r"[ _]", "-", regex=True)
-        first = dict(zip(names, names.groupby(bare.to_numpy()).transform("first"), strict=True))
-        sides = [side.assign(**{name: side[name].map(first)}) for side in sides]
-    return sides
-
-
-def _must_agree(ours: pd.DataFrame, theirs: pd.DataFrame, name: str, table: str) -> bool:
-    values = set(ours[name]), set(theirs[name])
-    if name == "lengths":
-        return False
-    if _BUILD.search(name):
-        return values[0] == values[1]
-    by_lengths = name == "workload" and "unknown lengths" not in {*ours.lengths, *theirs.lengths}
-    unstated = {""} in values and name not in _NEVER_UNSTATED
-    if unstated or by_lengths or name == "engine" or name not in configuration(table):
-        return bool(values[0] & values[1])
-    return True
-
-
-def _groups(runs: pd.DataFrame, spelt: pd.DataFrame, shared: list[str]) -> pd.DataFrame:
-    """One side's configurations, each with its `rows`, what it must agree on and its lengths."""
-    group = group_numbers(spelt, list(spelt))
-    cell = pd.Series([tuple(row) for row in spelt[shared].to_numpy()], dtype=object)
-    alike = group_numbers(spelt, [*shared, *spelt.filter(["lengths"])])
-    lengths = runs.reindex(columns=LENGTHS).groupby(alike).transform("median")
-    found = lengths.assign(cell=cell, group=group).drop_duplicates("group")
-    return found.assign(rows=runs.index.to_series().groupby(group).agg(list).to_numpy())
-
-
-def _nothing_in_common(ours: pd.DataFrame, theirs: pd.DataFrame) -> str:
-    """What the closest two runs differ in: the least that has to change."""
-    one, other = (side.drop_duplicates().head(200).to_numpy() for side in (ours, theirs))
-    differs = one[:, None] != other
-    here, there = np.unravel_index(differs.sum(axis=2).argmin(), differs.shape[:2])
-    closest = zip(ours, one[here], other[there], strict=True)
-    listed = [f"{n} ({a or 'none'} against {b or 'none'})" for n, a, b in closest if a != b]
-    return (
-        "No run has the configuration of a baseline run: the closest differ in "
-        f"{', '.join(listed) or 'the lengths of prompts or answers'}. Measure both with the same "
-        "settings, or if they were the same, say so with --set COLUMN=VALUE."
-    )
 
 
 def _summary(runs: pd.DataFrame, rows: pd.Series, table: str) -> pd.DataFrame:

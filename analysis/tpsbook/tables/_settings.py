@@ -46,8 +46,9 @@ usage util utilization mfu hit cost power watts energy temp ms s sec secs second
 submitter"""
 _LAST_WORDS = ("_at_", "_max_", "_out_of_memory_")
 # Engines' own names for the book's columns. A reader keeps one beside the other.
-_SAME_AS = {"max_num_seqs": "max_sequences", "max_num_batched_tokens": "token_budget"}
-_SAME_AS |= {
+_SAME_AS = {
+    "max_num_seqs": "max_sequences",
+    "max_num_batched_tokens": "token_budget",
     "gpu_memory_utilization": "memory_share",
     "num_speculative_tokens": "speculative_tokens",
 }

@@ -27,9 +27,20 @@ _CURVE = {
     "serving": ["workload"],
     "edge": ["model", "precision", "variant", "size_gb"],
 }
-_OPTIONS = {"gradient_checkpointing", "lora_targets", "lora_rank", "sharding", "software"}
-_OPTIONS |= {"network_gbit_per_s", "prefix_share", "max_sequences", "token_budget"}
-_OPTIONS |= {"kv_precision", "flash_attention", "threads"}
+_OPTIONS = {
+    "gradient_checkpointing",
+    "lora_targets",
+    "lora_rank",
+    "sharding",
+    "software",
+    "network_gbit_per_s",
+    "prefix_share",
+    "max_sequences",
+    "token_budget",
+    "kv_precision",
+    "flash_attention",
+    "threads",
+}
 
 _MOMENT = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d"
 # Mean lengths drift by a tenth either way within a sweep.

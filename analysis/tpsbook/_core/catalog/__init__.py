@@ -1,6 +1,5 @@
 """Devices and models by name."""
 
-import csv
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
@@ -12,8 +11,8 @@ from typing import TYPE_CHECKING
 from tpsbook._core.catalog.entries import Device, Entry, Model, entry
 from tpsbook._core.catalog.files import model_in
 from tpsbook._core.catalog.names import find_device, find_model
+from tpsbook._core.columns import bundled_text
 from tpsbook._errors import InputError, unknown
-from tpsbook._paths import DATA
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -106,8 +105,7 @@ def bundled_catalog() -> Catalog:
 
 
 def _bundled(kind: type[Entry], name: str) -> tuple[Entry, ...]:
-    lines = (DATA / "reference" / f"{name}.csv").read_text("utf-8").splitlines()
-    return tuple(entry(kind, row) for row in csv.DictReader(lines))
+    return tuple(entry(kind, row) for row in bundled_text(f"reference/{name}"))
 
 
 def _names_a_file(name: str) -> bool:

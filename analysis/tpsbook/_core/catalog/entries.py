@@ -93,9 +93,7 @@ class Model:
     # Sparse attention reads only so many tokens, which it picks by an index of so much for each.
     attended_tokens: int | None = None
     index_bytes: int | None = None
-    lookup_params_b: float | None = (
-        None  # in further embedding tables, of which a token reads a row
-    )
+    lookup_params_b: float | None = None  # in further tables, of which a token reads a row
 
     @property
     def cached_values(self) -> tuple[int, int] | None:
@@ -119,18 +117,36 @@ class Model:
         if self.cached_values is None:
             return None
         kept, windowed = self.cached_values
-        return 2 * (kept + windowed * (not kept or (self.sliding_window or 0) > _SHORT_WINDOW))
+        soon_full = kept and (self.sliding_window or 0) <= _SHORT_WINDOW
+        return 2 * (kept if soon_full else kept + windowed)
 
 
 Entry = TypeVar("Entry", Device, Model)
 
-_KINDS: dict[object, str] = {str: "str", str | None: "str", bool | None: "bool"}
-_KINDS |= {int | None: "Count", float | None: "Positive"}
+_KINDS: dict[object, str] = {
+    str: "str",
+    str | None: "str",
+    bool | None: "bool",
+    int | None: "Count",
+    float | None: "Positive",
+}
 # Far above any real figure, and far below the same figure in the unit that is easily taken for it.
-_MOST = {"params_b": 1e5, "active_params_b": 1e5, "memory_gb": 1e4, "bandwidth_gb_per_s": 1e8}
-_MOST |= {"bf16_tflops": 1e6, "fp8_tflops": 1e6, "link_gb_per_s": 1e6}
-_MOST |= {"fp4_tflops": 1e6, "int8_tops": 1e6, "usable_memory_gb": 1e4, "size_gb": 1e5}
-_MOST |= {"head_bits": 33, "dense_bits": 33, "expert_bits": 33}
+_MOST = {
+    "params_b": 1e5,
+    "active_params_b": 1e5,
+    "memory_gb": 1e4,
+    "bandwidth_gb_per_s": 1e8,
+    "bf16_tflops": 1e6,
+    "fp8_tflops": 1e6,
+    "link_gb_per_s": 1e6,
+    "fp4_tflops": 1e6,
+    "int8_tops": 1e6,
+    "usable_memory_gb": 1e4,
+    "size_gb": 1e5,
+    "head_bits": 33,
+    "dense_bits": 33,
+    "expert_bits": 33,
+}
 _MOST_TFLOP_PER_GB = 20  # real chips have about one, so more is a bandwidth in TB/s
 # The words that estimates go by, under the spellings that people use.
 _WORDS = {
@@ -138,9 +154,12 @@ _WORDS = {
     | {"server": "datacentre", "workstation": "desktop", "consumer": "desktop"},
     "link": {"nvlink": "NVLink", "nvswitch": "NVLink", "pcie": "PCIe", "pciegenx": "PCIe"},
 }
-_PARTS_OF = {"active_params_b": "params_b", "active_experts": "experts"}
-_PARTS_OF |= {"lookup_params_b": "params_b"}
-_PARTS_OF |= {"sliding_layers + linear_layers": "layers"}
+_PARTS_OF = {
+    "active_params_b": "params_b",
+    "active_experts": "experts",
+    "lookup_params_b": "params_b",
+    "sliding_layers + linear_layers": "layers",
+}
 
 
 def entry(kind: type[Entry], row: object) -> Entry:
@@ -160,9 +179,8 @@ def entry(kind: type[Entry], row: object) -> Entry:
             raise InputError(f"{parts} of {row['name']!r} is above its {whole}.")
     if "sliding_layers" in values and "sliding_window" not in values:
         raise InputError(f"{row['name']!r} has sliding_layers but no sliding_window.")
-    if values.get("bf16_tflops", 0) > _MOST_TFLOP_PER_GB * values.get(
-        "bandwidth_gb_per_s", math.inf
-    ):
+    bandwidth = values.get("bandwidth_gb_per_s", math.inf)
+    if values.get("bf16_tflops", 0) > _MOST_TFLOP_PER_GB * bandwidth:
         raise InputError(
             f"bandwidth_gb_per_s of {row['name']!r} is too low for its bf16_tflops. Write it in "
             "GB/s, with no separator for thousands."

@@ -52,7 +52,8 @@ def named(path: Path) -> Iterator[None]:
         name = Path(error.filename or path).name
         raise InputError(f"Cannot read {name}: {error.strerror}.") from None
     except InputError as error:
-        raise InputError(f"{path.name}: {error}") from None
+        stop = "" if str(error).endswith((".", "?", "]")) else "."  # the readers give a clause
+        raise InputError(f"{path.name}: {error}{stop}") from None
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
         raise InputError(f"{path.name} is malformed: {' '.join(str(error).split())}") from None
 

@@ -1,13 +1,12 @@
 """Number formats, by the names that checkpoints and engines give them."""
 
-import csv
 import math
 import re
 from functools import cache
 from typing import NamedTuple
 
+from tpsbook._core.columns import bundled_text
 from tpsbook._errors import unknown
-from tpsbook._paths import DATA
 
 # A number format, as the name of a checkpoint or of a file spells it.
 FORMAT_NAME = (
@@ -55,7 +54,8 @@ def format_in(name: str) -> str | None:
     >>> format_in("RedHatAI/Qwen3-8B-quantized.w4a16"), format_in("Qwen3-8B")
     ('w4a16', None)
     """
-    return [None, *re.findall(rf"(?<![a-z\d])(?:{FORMAT_NAME})(?![a-z\d])", name.lower())][-1]
+    found = re.findall(rf"(?<![a-z\d])(?:{FORMAT_NAME})(?![a-z\d])", name.lower())
+    return found[-1] if found else None
 
 
 def _key(name: object) -> str:
@@ -66,17 +66,13 @@ def _key(name: object) -> str:
 @cache
 def gguf_types(column: str) -> dict[int, dict[str, str]]:
     """The rows of the formats by GGUF's number for a `file_type` or a `tensor_type`."""
-    return {int(row[column]): row for row in _rows() if row[column]}
-
-
-def _rows() -> list[dict[str, str]]:
-    return list(csv.DictReader((DATA / "reference/formats.csv").read_text("utf-8").splitlines()))
+    return {int(row[column]): row for row in bundled_text("reference/formats") if row[column]}
 
 
 @cache
 def _formats() -> dict[str, Format]:
     formats: dict[str, Format] = {}
-    for row in _rows():
+    for row in bundled_text("reference/formats"):
         bits = [float(row[field]) for field in Format._fields if field.endswith("_bits")]
         each = Format(row["precision"], row["label"], row["family"], row["arithmetic"], *bits)
         formats |= {_key(name): each for name in [each.name, *row["aliases"].split(";")] if name}

@@ -98,14 +98,15 @@ def _attention(config: Config, layers: list[list[Block]]) -> dict[str, Any]:
     config.layer = next(place for place, each in enumerate(sees) if each)
     heads, kv_heads, _, value = head_sizes(config, windowed=sees[config.layer] == "window")
     latent = config.size("kv_lora_rank", 0)
-    latent += config.size("qk_rope_head_dim", 0) * bool(latent)
+    if latent:
+        latent += config.size("qk_rope_head_dim", 0)
     blocks_picked = config.size("sparse_attention_config.sparse_topk_blocks", 0)
     picked = blocks_picked * config.size("sparse_attention_config.sparse_block_size", 0)
     return found | {
         "heads": heads,
         "kv_heads": kv_heads,
         "head_dim": value,
-        "kv_values_per_token": cached * (cached != 2 * len(layers) * kv_heads * value),
+        "kv_values_per_token": 0 if cached == 2 * len(layers) * kv_heads * value else cached,
         "sliding_window": windowed and config.size("sliding_window"),
         "sliding_layers": sees.count("window"),
         "window_values_per_token": windowed,

@@ -86,7 +86,8 @@ def feed_forward(config: Config) -> Block:
     width = config.size(f"{dense} prefix_dense_intermediate_size", _width(config))
     if config.family == "granitemoehybrid":
         width = config.size("shared_intermediate_size", width)
-    width *= 1 + (bool(config.get("use_double_wide_mlp")) and _shares_a_cache(config))
+    if config.get("use_double_wide_mlp") and _shares_a_cache(config):
+        width *= 2
     return Block(_units(config, "mlp", width), width=width)
 
 
@@ -123,13 +124,10 @@ def side_inputs(config: Config) -> Block:
 def is_gated(config: Config) -> bool:
     """Whether a feed-forward unit has three matrices rather than two."""
     activation = config.get("hidden_act mlp_hidden_act activation_function", "")
-    modern = config.get("intermediate_size moe_intermediate_size") or activation in (
-        "silu",
-        "swiglu",
-    )
-    return any(name in config.family for name in _ALWAYS_GATED) or (
-        bool(modern) and "elu" not in activation
-    )
+    named_as_llama = bool(config.get("intermediate_size moe_intermediate_size"))
+    if any(name in config.family for name in _ALWAYS_GATED):
+        return True
+    return activation in ("silu", "swiglu") or (named_as_llama and "elu" not in activation)
 
 
 def head_sizes(config: Config, windowed: bool) -> tuple[int, int, int, int]:
@@ -148,7 +146,7 @@ def head_sizes(config: Config, windowed: bool) -> tuple[int, int, int, int]:
 
 def _heads(config: Config, windowed: bool) -> Block:
     hidden, (heads, kv_heads, key, value) = config.size("hidden"), head_sizes(config, windowed)
-    kv_heads *= not _shares_a_cache(config)
+    kv_heads = 0 if _shares_a_cache(config) else kv_heads
     gate = config.get("attn_output_gate") or config.family.startswith(_WITH_OUTPUT_GATE)
     own_values = windowed or not config.get("attention_k_eq_v")
     matrices = {
@@ -201,7 +199,7 @@ def _width(config: Config) -> int:
 
 
 def _units(config: Config, module: str, width: float) -> dict[str, float]:
-    names = ["up_proj", "down_proj", "gate_proj"][: 2 + is_gated(config)]
+    names = ["up_proj", "down_proj", "gate_proj"] if is_gated(config) else ["up_proj", "down_proj"]
     return _in(module, dict.fromkeys(names, config.size("hidden") * width))
 
 

@@ -13,7 +13,14 @@ Kind = Callable[[Config], Block]
 
 # Each kind of layer, and what configs call it. The letters are those of Nemotron's pattern.
 _NAMES: dict[Kind, list] = {
-    layers.attention: ["full_attention", "attention", "*", 1],
+    layers.attention: [
+        "full_attention",
+        "attention",
+        "*",
+        1,
+        "deepseek_sparse_attention",
+        "indexed_attention",
+    ],
     layers.window: ["sliding_attention", "chunked_attention"],
     layers.recurrent: ["linear_attention", "mamba", "conv", "M"],
     layers.feed_forward: ["mlp", "-", "dense"],
@@ -21,11 +28,20 @@ _NAMES: dict[Kind, list] = {
     partial(layers.compressed, ratio=4): ["compressed_sparse_attention"],
     partial(layers.compressed, ratio=128): ["heavily_compressed_attention"],
 }
-_NAMES[layers.attention] += ["deepseek_sparse_attention", "indexed_attention"]
 _LISTS = "layer_types layers_block_type hybrid_override_pattern attn_type_list"
 # Families in which only each nth layer sees the whole context, unless the config says otherwise.
-_PERIODS = {"gemma2": 2, "gpt_oss": 2, "gemma3": 6, "gemma3n": 5, "cohere2": 4, "llama4": 4}
-_PERIODS |= {"afmoe": 4, "exaone4": 4, "olmo2": 4, "olmo3": 4}
+_PERIODS = {
+    "gemma2": 2,
+    "gpt_oss": 2,
+    "gemma3": 6,
+    "gemma3n": 5,
+    "cohere2": 4,
+    "llama4": 4,
+    "afmoe": 4,
+    "exaone4": 4,
+    "olmo2": 4,
+    "olmo3": 4,
+}
 _ONE_BLOCK_A_LAYER = ("nemotron_h", "mamba", "falcon_mamba")
 _MOST_LAYERS = 10_000
 
@@ -36,10 +52,13 @@ def blocks(config: Config) -> list[list[Block]]:
     count, found = config.size("layers", len(config.get(_LISTS, [])) or None), []
     if count > _MOST_LAYERS:
         raise InputError(f"No model has {count:,} layers.")
-    for config.layer in range(count):
+    for layer in range(count):
+        config.layer = layer
         kinds = [_mixer(config), layers.side_inputs]
-        kinds += [] if config.family.startswith(_ONE_BLOCK_A_LAYER) else [_after(config, count)]
-        kinds += [layers.recurrent] * (config.family == "falcon_h1")  # beside its attention
+        if not config.family.startswith(_ONE_BLOCK_A_LAYER):
+            kinds.append(_feed_forward(config, count))
+        if config.family == "falcon_h1":  # beside its attention
+            kinds.append(layers.recurrent)
         found.append([kind(config) for kind in kinds if kind])
     return found
 
@@ -76,7 +95,7 @@ def _without_attention(config: Config) -> Kind | None:
     return layers.recurrent
 
 
-def _after(config: Config, count: int) -> Kind:
+def _feed_forward(config: Config, count: int) -> Kind:
     """Whether this layer's feed-forward part is dense or has experts."""
     layer, size = config.layer, config.size
     first = size("first_k_dense_replace moe_layer_start_index num_dense_layers", 0)

@@ -53,6 +53,12 @@ def find_device(devices: tuple[Device, ...], name: str) -> Device | None:
     return replace(device, name=f"{device.name} {memory[1]}GB", memory_gb=size, memory_sizes=None)
 
 
+def editions(device: Device) -> list[str]:
+    """Where a device leaves its memory open, its name with each size on sale, the least first."""
+    sizes = [] if device.memory_gb else sorted(_sizes(device))
+    return [f"{device.name} {size:g}GB" for size in sizes]
+
+
 def find_model(models: tuple[Model, ...], name: str) -> Model | None:
     """The model of that name, less its folder, its publisher and as few suffixes as will do."""
     text, dropped = _model_words(name), 1

@@ -8,8 +8,14 @@ from typing import Any, NamedTuple
 from tpsbook._core.catalog.formats import number_format
 from tpsbook._errors import InputError
 
-_SKIPPED = ["ignore", "exclude_modules", "modules_to_not_convert", "llm_int8_skip_modules"]
-_SKIPPED += ["ignored_layers", "exclude"]
+_SKIPPED = [
+    "ignore",
+    "exclude_modules",
+    "modules_to_not_convert",
+    "llm_int8_skip_modules",
+    "ignored_layers",
+    "exclude",
+]
 _NOT_THE_LANGUAGE_MODEL = re.compile(r"vis(ion|ual)|audio|mtp|projector")
 # Other names for a module, and the name that layers.py gives it.
 _RENAMED = {
@@ -47,7 +53,8 @@ def as_released(quantization: Mapping[str, Any], matrices: Mapping[str, float]) 
         matches = (stored for modules, stored in rules if modules.search(name))
         stored = next(matches, _PLAIN if part == "head" else usual)
         weights[stored.precision] += count * (stored != _PLAIN)
-        parts[part] += [(count, stored.bits)] * bool(count)
+        if count:
+            parts[part].append((count, stored.bits))
     if not any(weights.values()):
         raise InputError("Its quantization is not understood: it names none of the layers.")
     return {"released_precision": max(weights, key=weights.__getitem__)} | {
@@ -67,7 +74,7 @@ def _rules(quantization: Mapping[str, Any]) -> tuple[list[tuple[re.Pattern, Stor
             named.setdefault(_storage(own), []).append(module)
         usual = Storage("fp8", 8) if method == "fp8" else _PLAIN
     elif groups := quantization.get("config_groups"):
-        named[usual := _PLAIN] = skipped
+        named[_PLAIN], usual = skipped, _PLAIN
         for group in groups.values():
             targets = group.get("targets") or ["Linear"]
             usual = _of_group(group) if "Linear" in targets else usual
@@ -104,7 +111,7 @@ def _storage(settings: Mapping[str, Any]) -> Storage:
     except InputError:
         raise InputError(f"Its quantization is not understood: {method}.") from None
     if stored.name in ("w4a16", "w4a8"):  # a 16-bit scale for each group; -1 is for each row
-        return Storage(stored.name, 4 + 16 / group * (group > 0))
+        return Storage(stored.name, 4 + 16 / group if group > 0 else 4)
     return Storage(stored.name, bits + 32 / group if stored.family == "mlx" else stored.body_bits)
 
 

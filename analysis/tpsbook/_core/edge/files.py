@@ -28,11 +28,11 @@ def described(rows: Sequence[Row], catalog: Catalog) -> list[Row]:
     @cache
     def facts(name: str | None, precision: str | None, engine: str | None, *sizes: float) -> Row:
         model = catalog.model(name) or Model(name or "")
-        file = _file(model, precision := precision or own_format(name, model), engine, *sizes)
+        precision = precision or own_format(name, model)
+        file = _file(model, precision, engine, *sizes)
         found = {size: float(getattr(file, size)) for size in SIZES}
-        mixture = found["active_params_b"] < found["params_b"] or bool(
-            _NAMED_MIXTURE.search(name or "")
-        )
+        named_so = bool(_NAMED_MIXTURE.search(name or ""))
+        mixture = named_so or found["active_params_b"] < found["params_b"]
         return found | {"precision": precision, "stored": file, "mixture": mixture}
 
     return [
@@ -45,9 +45,8 @@ def described(rows: Sequence[Row], catalog: Catalog) -> list[Row]:
 
 def own_format(name: object, model: Model) -> str | None:
     """A file's format. That of a GGUF file which is not on this machine is in its name."""
-    return model.precision or (
-        format_in(str(name)) if str(name).lower().endswith(".gguf") else None
-    )
+    is_gguf = str(name).lower().endswith(".gguf")
+    return model.precision or (format_in(str(name)) if is_gguf else None)
 
 
 def active_in(name: str) -> float | None:

@@ -43,9 +43,8 @@ class Memory:
         safe = np.where(trusted, rows.usable_gb - rows.buffers_gb, proven)
         safe = np.where(rows.memory_stated, safe, np.fmax(safe, proven))
         most = np.where(trusted, rows.installed_gb, _MOST * self.cliff_gb)
-        return np.nan_to_num(safe), np.fmax(
-            np.where(most > 0, most, np.inf), self.largest_dense_need_gb
-        )
+        most = np.fmax(np.where(most > 0, most, np.inf), self.largest_dense_need_gb)
+        return np.nan_to_num(safe), most
 
 
 @dataclass(frozen=True)
@@ -62,23 +61,11 @@ class Installation:
         """The prediction columns for rows of work, to digits that every processor agrees on."""
         safe_gb, most_gb = self.memory.limits(work)
         rows, fits = work.assign(safe_gb=safe_gb, most_gb=most_gb), work.need_gb <= safe_gb
-        prompt, output = rows.prompt_tokens[:, None], rows.output_tokens[:, None]
         context = rows.decode_context + np.nan_to_num(rows.prompt_tokens)
         answering = rows.assign(cache_gb=rows.answer_gb, decode_context=context)
         prefill, answer = self._seconds(rows, PREFILL), self._seconds(answering, DECODE)
-        total = np.where(prompt > 0, prompt * prefill, 0) + np.where(output > 0, output * answer, 0)
-        figures = {
-            PREFILL.metric: 1 / prefill,
-            DECODE.metric: 1 / self._seconds(rows, DECODE),
-            "answer_tokens_per_s": 1 / answer,
-            "e2e_s": np.where(total > 0, total, np.nan)[:, [0, 2, 1]],
-        }
-        found = {
-            name + end: each[:, i] for name, each in figures.items() for i, end in enumerate(ENDS)
-        }
-        found["measured_tokens_per_s"] = np.array(
-            [self.measured.get(f, np.nan) for f in rows.file_id]
-        )
+        found = _speeds(rows, prefill, self._seconds(rows, DECODE), answer)
+        found["measured_tokens_per_s"] = [self.measured.get(f, np.nan) for f in rows.file_id]
         found |= {name: rows[name] for name in ("need_gb", "safe_gb", "most_gb")}
         found["memory_gb"] = rows.need_gb + rows.buffers_gb
         by_datasheet = safe_gb == rows.usable_gb - rows.buffers_gb
@@ -138,6 +125,19 @@ class Installation:
             seconds[:, 0] += wait * (absent_gb > 0)
             seconds[:, 1] += wait * (rows.need_gb > rows.safe_gb) * _SLOWEST_PAGING
         return seconds
+
+
+def _speeds(rows: Columns, prefill: np.ndarray, decode: np.ndarray, answer: np.ndarray) -> dict:
+    """Speeds and the whole wait with their intervals, from the `_seconds` of each kind of token."""
+    prompt, output = rows.prompt_tokens[:, None], rows.output_tokens[:, None]
+    total = np.where(prompt > 0, prompt * prefill, 0) + np.where(output > 0, output * answer, 0)
+    figures = {
+        PREFILL.metric: 1 / prefill,
+        DECODE.metric: 1 / decode,
+        "answer_tokens_per_s": 1 / answer,
+        "e2e_s": np.where(total > 0, total, np.nan)[:, [0, 2, 1]],  # the least is its low end
+    }
+    return {name + end: each[:, i] for name, each in figures.items() for i, end in enumerate(ENDS)}
 
 
 def stored_as(rows: Columns) -> list[str]:

@@ -30,13 +30,13 @@ def offloaded(rows: Columns, prefill_s: np.ndarray, answer_s: np.ndarray) -> dic
     read_gb = share * np.where(only_experts, rows.experts_gb * rows.routed_share, all_read_gb)
 
     bandwidth = np.nan_to_num(rows.host_gb_per_s, nan=HOST_GB_PER_S)
-    host_s = read_gb / (_SHARE_OF_THE_BUS * bandwidth) + _HANDOVER_S * np.where(
-        only_experts, layers, 1
-    )
+    handovers = np.where(only_experts, layers, 1)
+    host_s = read_gb / (_SHARE_OF_THE_BUS * bandwidth) + _HANDOVER_S * handovers
     doubt = np.where(rows.host_gb_per_s > 0, _DOUBT, _DOUBT_OF_AN_UNKNOWN_HOST)
     card_s = answer_s.T * (1 - read_gb / all_read_gb)
-    speeds = 1 / (card_s + host_s * np.array([doubt**0, doubt, 1 / doubt]))
+    speeds = 1 / (card_s + host_s * np.array([np.ones_like(doubt), doubt, 1 / doubt]))
     sent_s = share * movable_gb / _PCIE_GB_PER_S / rows.batch_tokens
+    flags = map(_flag, layers, rows.layers * rows.has_layers, only_experts)
     return {
         "offloaded_share": share * movable_gb / rows.need_gb,
         "offload_tokens_per_s": speeds[0],
@@ -44,9 +44,7 @@ def offloaded(rows: Columns, prefill_s: np.ndarray, answer_s: np.ndarray) -> dic
         "offload_tokens_per_s_high": speeds[2],
         "offload_prefill_tokens_per_s": 1 / (prefill_s + sent_s),
         "host_memory_gb": share * movable_gb + rows.looked_up_gb,
-        "offload_flag": np.array(
-            list(map(_flag, layers, rows.layers * rows.has_layers, only_experts)), str
-        ),
+        "offload_flag": np.array(list(flags), str),
     }
 
 

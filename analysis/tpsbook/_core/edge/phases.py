@@ -65,12 +65,10 @@ class Speed:
     also_run: Columns | None = None
 
     def design(self, rows: Columns) -> Design:
-        bytes_rate, flops = (
-            _BANDWIDTH_SHARE * rows.peak_gb_per_s,
-            _COMPUTE_SHARE * rows.peak_gflop_per_s,
-        )
+        gb_per_s = _BANDWIDTH_SHARE * rows.peak_gb_per_s
+        gflop_per_s = _COMPUTE_SHARE * rows.peak_gflop_per_s
         effects = _decode_effects(rows) if self.phase is DECODE else _prefill_effects(rows)
-        return design_at(self.phase, rows, bytes_rate, flops, effects)
+        return design_at(self.phase, rows, gb_per_s, gflop_per_s, effects)
 
     def drift(self, rows: Columns, runs: Columns) -> np.ndarray:
         weights = {"used_b": 1, self.phase.context: 1} | dict.fromkeys(KINDS, 2)
@@ -87,9 +85,8 @@ class Speed:
         slower, faster = np.maximum(self.width * deviations, _ANOTHER_MACHINE)
         seconds = np.exp([log_time, log_time + slower, log_time - faster]).T
         if self.phase is DECODE:
-            seconds = np.maximum(
-                seconds, (rows.read_gb / rows.peak_gb_per_s)[:, None] / _MOST_OF_THE_BUS
-            )
+            at_peak = rows.read_gb / rows.peak_gb_per_s
+            seconds = np.maximum(seconds, at_peak[:, None] / _MOST_OF_THE_BUS)
         for system, correction in self.corrections.items():
             here = np.array(rows.labels(SYSTEM), str) == system
             shift, narrowing = correction.at(rows[here])

@@ -15,8 +15,13 @@ from tpsbook._core.values import stated
 
 SETTINGS = ["precision", "variant", "no_flash", "kv_bits", "threads", "setup", "mixture"]
 # Each maker's back ends, the usual one first.
-_BACKENDS = {"nvidia": ["cuda", "vulkan"], "amd": ["rocm", "vulkan"], "intel": ["vulkan", "sycl"]}
-_BACKENDS |= {"apple": ["metal"], "raspberry-pi": ["cpu"]}
+_BACKENDS = {
+    "nvidia": ["cuda", "vulkan"],
+    "amd": ["rocm", "vulkan"],
+    "intel": ["vulkan", "sycl"],
+    "apple": ["metal"],
+    "raspberry-pi": ["cpu"],
+}
 # These run llama.cpp's kernels, with a build and settings of their own.
 WRAPPERS = ["ollama", "lmstudio", "llamafile", "koboldcpp"]
 # A layer is about ten kernel launches of a few microseconds.
@@ -100,19 +105,20 @@ def _placement(row: Row, counts: Row, platform: Row) -> Row:
     on_cards, is_a_cpu = platform["memory_kind"] in ("card", "stacked"), row["listed"].kind == "cpu"
     some_layers = 0 < float(row.get("n_gpu_layers", 0)) < counts["layers"]
     too_large = counts["need_gb"] - counts["looked_up_gb"] > gpus * platform["installed_gb"]
+    partly_on_host = row.get("offloaded") or some_layers or (on_cards and too_large)
     return {
         "gpus": gpus,
         "usable_gb": usable_gb,
         "installed_gb": gpus * platform["installed_gb"],
         "host_gb_per_s": host,
         "peak_gb_per_s": host if is_a_cpu and host > 0 else platform["peak_gb_per_s"],
-        "offloaded": not is_a_cpu
-        and bool(row.get("offloaded") or some_layers or (on_cards and too_large)),
+        "offloaded": bool(partly_on_host) and not is_a_cpu,
     }
 
 
 @lru_cache(4096)
 def _counts(file: Model, unknown: bool, kv: str, no_flash: bool, *lengths: float) -> dict:
+    """The amounts that follow from the file. `unknown` is a mixture whose shape is not listed."""
     depth, prompt, output, held = lengths
     active_b = (file.active_params_b or 1) * (_UNKNOWN_MIXTURE_SHARE if unknown else 1)
     model = physics.with_typical_shape(replace(file, active_params_b=active_b))

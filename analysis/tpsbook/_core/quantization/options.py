@@ -11,7 +11,7 @@ from tpsbook._core.edge.files import described
 from tpsbook._core.edge.installation import Installation
 from tpsbook._core.edge.work import work
 from tpsbook._core.quantization.quality import COST_COLUMNS, cost
-from tpsbook._core.serving.installation import caveats_at, install
+from tpsbook._core.serving import installation as serving
 from tpsbook._errors import InputError
 from tpsbook._stats import ENDS
 
@@ -21,14 +21,28 @@ LEAST_TOKENS, AMPLE_TOKENS = 4096, 16_384
 _GGUF = ["f16", "q8_0", "q6_k", "q5_k_m", "q4_k_m", "q4_0", "iq4_xs", "q3_k_m", "q2_k"]
 _NARROWER = {"bf16": ["fp8", "w8a8-int8", "w4a16"], "fp8": ["w4a16"]}
 _SPEEDS = [f"{name}_tokens_per_s{end}" for name in ("output", "light", "heavy") for end in ENDS]
-_FIGURES = ["size_gb", "size_ratio", "gpus", "gpus_saved", "kv_tokens", "concurrency", *_SPEEDS]
-_FIGURES += ["speedup", "light_speedup", "heavy_speedup", "prefill_tokens_per_s"]
+_FIGURES = [
+    "size_gb",
+    "size_ratio",
+    "gpus",
+    "gpus_saved",
+    "kv_tokens",
+    "concurrency",
+    *_SPEEDS,
+    "speedup",
+    "light_speedup",
+    "heavy_speedup",
+    "prefill_tokens_per_s",
+]
 # A row before anything is known of it.
-BLANK: Row = dict.fromkeys(["model", "hardware", "engine", "precision", "support"])
-BLANK |= (
-    {"fits_in_memory": False} | dict.fromkeys(_FIGURES, nan) | {"extrapolated": False, "caveat": ""}
-)
-BLANK |= dict.fromkeys(COST_COLUMNS[:3], nan) | dict.fromkeys(COST_COLUMNS[3:])
+BLANK: Row = {
+    **dict.fromkeys(["model", "hardware", "engine", "precision", "support"]),
+    "fits_in_memory": False,
+    **dict.fromkeys(_FIGURES, nan),
+    "extrapolated": False,
+    "caveat": "",
+    **{name: nan if "_pct" in name else None for name in COST_COLUMNS},
+}
 
 
 @dataclass(frozen=True)
@@ -68,18 +82,20 @@ class Case:
             for load in ("light", "heavy"):
                 speed = f"{load}_tokens_per_s"
                 row[f"{load}_speedup"] = row[speed] / widest[speed]
-            row |= {} if row is widest else cost(self.model, row["precision"])
+            if row is not widest:
+                row |= cost(self.model, row["precision"])
         return rows
 
     def _with_vllm(self, least_tokens: int) -> list[Row]:
         released = self.model.released_precision or "bf16"
-        fp4 = ["mxfp4" if self.device.vendor == "amd" else "nvfp4"] * (released in _NARROWER)
+        fp4 = "mxfp4" if self.device.vendor == "amd" else "nvfp4"
+        narrower = [*_NARROWER[released], fp4] if released in _NARROWER else []
         room = min(self.users, BUSY_USERS) * (self.input_tokens + self.output_tokens)
         return [
             {"engine": "vLLM", "precision": precision, "support": support}
             | {"size_gb": physics.weight_bytes(self.model, precision) / 1e9}
             | self._on_fewest_gpus(precision, max(room, least_tokens))
-            for precision in [released, *_NARROWER.get(released, []), *fp4]
+            for precision in [released, *narrower]
             if (support := physics.support(self.device, precision)) != "no"
         ]
 
@@ -89,23 +105,26 @@ class Case:
         config["kv_precision"] = "fp8" if self.small_cache else "bf16"
         for gpus in (1, 2, 4, 8):
             try:
-                replica = install(config | {"gpus": gpus}, self.catalog)
+                replica = serving.install(config | {"gpus": gpus}, self.catalog)
             except InputError:  # the engine would not start
                 continue
             if replica.kv_capacity_tokens >= room:
-                at = {n: replica.at(**lengths, concurrency=n) for n in {1, self.users, BUSY_USERS}}
-                row: Row = {"gpus": gpus, "fits_in_memory": gpus == 1, "concurrency": self.users}
-                for end, opposite in ENDS.items():
-                    row[f"output_tokens_per_s{end}"] = at[self.users][f"output_tokens_per_s{end}"]
-                    row[f"light_tokens_per_s{end}"] = 1000 / at[1][f"tpot_mean_ms{opposite}"]
-                    row[f"heavy_tokens_per_s{end}"] = (
-                        at[BUSY_USERS][f"output_tokens_per_s{end}"] / gpus
-                    )
-                row["kv_tokens"] = replica.kv_capacity_tokens
-                return row | caveats_at(
-                    replica, replica.load(lengths | {"concurrency": self.users})
-                )
+                return self._speeds(replica, lengths, gpus)
         return {}
+
+    def _speeds(self, replica: serving.Installation, lengths: Row, gpus: int) -> Row:
+        """At the load that was asked about; for one user; and for each GPU at a heavy load."""
+        at = {n: replica.at(**lengths, concurrency=n) for n in {1, self.users, BUSY_USERS}}
+        row: Row = {"gpus": gpus, "fits_in_memory": gpus == 1, "concurrency": self.users}
+        for end, opposite in ENDS.items():
+            throughput = f"output_tokens_per_s{end}"
+            row[throughput] = at[self.users][throughput]
+            row[f"light_tokens_per_s{end}"] = 1000 / at[1][f"tpot_mean_ms{opposite}"]
+            row[f"heavy_tokens_per_s{end}"] = at[BUSY_USERS][throughput] / gpus
+        row["kv_tokens"] = replica.kv_capacity_tokens
+        return row | serving.caveats_at(
+            replica, replica.load(lengths | {"concurrency": self.users})
+        )
 
     def _with_llama_cpp(self) -> list[Row]:
         """For one user, whatever the load: that is all that the edge estimate knows."""
@@ -121,15 +140,10 @@ class Case:
             row: Row = {name: file[name] for name in ("precision", "size_gb")}
             row["engine"] = "llama.cpp"
             if tokens >= max(used, min(LEAST_TOKENS, self.model.context_window or inf)):
-                row |= {
-                    "gpus": 1,
-                    "fits_in_memory": True,
-                    "concurrency": 1,
-                    "kv_tokens": int(tokens),
-                }
-                row |= {
-                    name: found[name] for name in ("prefill_tokens_per_s", "extrapolated", "caveat")
-                }
+                row |= {"gpus": 1, "fits_in_memory": True, "concurrency": 1}
+                row["kv_tokens"] = int(tokens)
+                for name in ("prefill_tokens_per_s", "extrapolated", "caveat"):
+                    row[name] = found[name]
                 for end in ENDS:
                     speed = found[f"answer_tokens_per_s{end}"]
                     row[f"light_tokens_per_s{end}"] = row[f"output_tokens_per_s{end}"] = speed

@@ -17,8 +17,14 @@ _LOWER_IS_BETTER = re.compile(r"perplexity|divergence|bits_per_byte|brier|^ter$"
 _NEAR = log(3)  # chosen: results count as near a model if theirs is within this factor of its size
 _SAME_WEIGHTS = {"f16": "bf16", "fp16": "bf16", "w8a8-fp8": "fp8", "q4_0_4_4": "q4_0"}
 # A format adds bits to these, so should lose no more than they do.
-_NARROWER = {"q2_k": ["q2_k_s"], "q3_k_m": ["q3_k_s"], "q4_k_m": ["q4_k_s"]}
-_NARROWER |= {"q2_k_xl": ["q2_k", "q2_k_s"], "q6_k_xl": ["q6_k"], "q8_k_xl": ["q8_0"]}
+_NARROWER = {
+    "q2_k": ["q2_k_s"],
+    "q3_k_m": ["q3_k_s"],
+    "q4_k_m": ["q4_k_s"],
+    "q2_k_xl": ["q2_k", "q2_k_s"],
+    "q6_k_xl": ["q6_k"],
+    "q8_k_xl": ["q8_0"],
+}
 _NARROWER |= {f"q{bits}_k_xl": [f"q{bits}_k_m", f"q{bits}_k_s"] for bits in (3, 4, 5)}
 _COST = ["cost_pct", "cost_pct_low", "cost_pct_high", "measure", "models", "caveat"]
 COST_COLUMNS = [f"quality_{name}" for name in _COST]
@@ -64,7 +70,7 @@ def cost(model: Model, precision: str) -> Row:
     measure = _measure(near[0])
     family = re.split(r"[\W\d_]", model.name)[0].lower() or "?"
     unlike = {
-        "far from it in size": _apart(near[0], model) > _NEAR,
+        "far from it in size": _size_gap(near[0], model) > _NEAR,
         "without experts" if model.active_params_b else "with experts": not alike,
         "in a slightly narrower format": names[0] != precision,
         "of other families": not any(name.lower().startswith(family) for name in models),
@@ -82,10 +88,9 @@ def _nearest(model: Model, precision: str) -> list[Row]:
         if row["applies_to"] == "weights" and not (row["fallback"] or isnan(row["loss_pct"]))
         if same_weights(row["precision"]) == same_weights(precision)
     ]
-    tested.sort(key=lambda row: _apart(row, model))
-    near = [
-        row for row in tested if _apart(row, model) <= max(_NEAR, _apart(tested[0], model) + 0.2)
-    ]
+    tested.sort(key=lambda row: _size_gap(row, model))
+    widest = max(_NEAR, _size_gap(tested[0], model) + 0.2) if tested else 0
+    near = [row for row in tested if _size_gap(row, model) <= widest]
     near = [row for row in near if _is_alike(row, model)] or near
     return [row for row in near if _measure(row) == _measure(near[0])]
 
@@ -94,7 +99,8 @@ def _measure(row: Row) -> str:
     return "perplexity" if row["metric"] == "perplexity" else "score"
 
 
-def _apart(row: Row, model: Model) -> float:
+def _size_gap(row: Row, model: Model) -> float:
+    """The log of the factor between a tested model's size and this one's."""
     return abs(log(row["params_b"] / (model.params_b or 1)))
 
 
@@ -116,7 +122,8 @@ def loss(cost: Row) -> str:
         return f"under 1% {measure}"
     if isnan(high) or low == high:
         return f"about {middle:.0f}% {measure}"
-    return f"{f'{low:.0f}% to' if low >= 1 else 'up to'} {high:.0f}% {measure}"
+    start = f"{low:.0f}% to" if low >= 1 else "up to"
+    return f"{start} {high:.0f}% {measure}"
 
 
 def loss_pct(metric: str, value: float, baseline: float) -> float:

@@ -68,10 +68,9 @@ class Question:
         def predict(configs: list[Row]) -> list[Row]:
             files = described([_UNSTATED | each for each in configs], catalog)
             found = Installation().predict(work(files)).rows()
-            plain = (
-                {k: v for k, v in each.items() if k not in ("stored", "listed")} for each in files
-            )
-            return [each | row for each, row in zip(plain, found, strict=True)]
+            for file in files:
+                del file["stored"], file["listed"]
+            return [file | row for file, row in zip(files, found, strict=True)]
 
         return cls(
             device=device,
@@ -88,7 +87,7 @@ class Question:
         exchange = {"prompt_tokens": self.needs.prompt_tokens, "depth_tokens": 0}
         exchange["output_tokens"] = self.needs.output_tokens
         rows = self.predict([each | exchange | changes for each in configs]) if configs else []
-        named = [self._named(self._split(row)) for row in rows]
+        named = [self._named(self._with_offload(row)) for row in rows]
         return self.needs.ranked(named, self.catalog)
 
     @cached_property
@@ -99,9 +98,8 @@ class Question:
     def plan(self) -> list[Row]:
         """The candidates, led by a place to start: the largest with speed and memory to spare."""
         rows = [row | {"choice": "candidate"} for row in self.judged(self.candidates)]
-        ease = max(map(self._ease, rows), default=())
-        start = [row for row in rows if self._ease(row) == ease][:1]
-        return start + [row for row in rows if row is not start[0]]
+        start = max(rows, key=self._ease, default=None)
+        return sorted(rows, key=lambda row: row is not start)
 
     def answer(self) -> Answer:
         top = self.prediction if self.was_asked else self.plan[0]
@@ -114,6 +112,7 @@ class Question:
         return Answer.of(paragraphs, top if top["meets"] else None, options, doubts)
 
     def _ease(self, row: Row) -> tuple:
+        """The greater, the better a file is to start with."""
         if not row["meets"]:
             return ()
         quick = row["answer_tokens_per_s_low"] >= _AMPLE_SPEED * self.needs.min_tokens_per_s
@@ -121,7 +120,7 @@ class Question:
         narrow = not weight_bits(row["precision"]) > _AMPLE_BITS
         return not row["offloaded"], quick and roomy, quick and roomy and narrow
 
-    def _split(self, row: Row) -> Row:
+    def _with_offload(self, row: Row) -> Row:
         """A file that the cards cannot hold, at its speeds with the rest on the host."""
         if self.needs.memory_gb or not row["offload_tokens_per_s"] > 0:
             return row

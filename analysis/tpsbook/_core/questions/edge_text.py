@@ -6,6 +6,7 @@ from math import isnan
 from tpsbook import fmt
 from tpsbook._core.answer import distinct, in_gib, interval
 from tpsbook._core.catalog import Catalog
+from tpsbook._core.catalog.names import editions
 from tpsbook._core.columns import Row
 from tpsbook._core.edge.needs import Needs
 from tpsbook._core.edge.offload import HOST_GB_PER_S
@@ -53,13 +54,10 @@ class Sentences:
 
     def on_edition(self, row: Row) -> str:
         sheet = self.catalog.device(row["device"])
-        if not sheet or sheet.memory_gb or not sheet.memory_sizes or self.needs.memory_gb:
+        if not sheet or self.needs.memory_gb or not (names := editions(sheet)):
             return ""
-        sizes = sheet.memory_sizes.split(";")
-        return (
-            f"Its memory is taken to be {sizes[0]} GB: add yours to the name, "
-            f"as in {sheet.name} {sizes[-1]}GB."
-        )
+        least = self.catalog.known_device(names[0]).memory_gb
+        return f"Its memory is taken to be {least:g} GB: add yours to the name, as in {names[-1]}."
 
     def _setting(self, row: Row) -> str:
         cards = stated(row).get("gpus", 1)
@@ -86,7 +84,7 @@ class Sentences:
                 f"{_on_what_host(row)}, the model {self._pace(row)}"
             )
         usable = "" if isnan(row["usable_gb"]) else f" of the {fmt.number(row['usable_gb'])} usable"
-        need = f"needs {fmt.number(row['memory_gb'])} GB{usable}{self._why(row)}"
+        need = f"needs {fmt.number(row['memory_gb'])} GB{usable}{self._in_gib(row)}"
         return f"{need}, and {self._pace(row)}"
 
     def _pace(self, row: Row) -> str:
@@ -111,12 +109,12 @@ class Sentences:
                 "to run there. Set memory_gb to what the device can spare."
             )
         need, usable = distinct(row["memory_gb"], row["usable_gb"])
-        lack = f"{verdict}: it needs {need} GB, and {usable} GB are usable{self._why(row)}."
+        lack = f"{verdict}: it needs {need} GB, and {usable} GB are usable{self._in_gib(row)}."
         return lack if too_large else f"{lack} Given room, it {self._pace(row)}"
 
-    def _why(self, row: Row) -> str:
-        each_gb = row["usable_gb"] / stated(row).get("gpus", 1)
-        return in_gib(each_gb, self.catalog.device(row["device"]))
+    def _in_gib(self, row: Row) -> str:
+        cards = stated(row).get("gpus", 1)
+        return in_gib(row["usable_gb"], self.catalog.device(row["device"]), cards)
 
 
 def _with_speed(row: Row) -> str:

@@ -73,10 +73,10 @@ class Question:
     @cached_property
     def remedies(self) -> list[Row]:
         """For each method that fits nowhere, the three smallest changes that would make room."""
-        fitting, rows = {row["method"] for row in self.plan if row["fits_in_memory"]}, []
+        settled, rows = {row["method"] for row in self.plan if row["fits_in_memory"]}, []
         for row in self.plan:
-            if row["method"] not in fitting:
-                fitting.add(row["method"])
+            if row["method"] not in settled:
+                settled.add(row["method"])
                 job = {name: row.get(name) for name in _JOB} | {"model": self.job["model"]}
                 found = search.remedies(job, self.installation, self.catalog)[:3]
                 rows += [each | {"asked": row["method"]} for each in found]
@@ -88,12 +88,8 @@ class Question:
             return Answer.of(
                 [self._no_room(top), [self._with_tools(top)]], None, self.plan, [caveats(top)]
             )
-        software = f"on {top['software']} software"
-        whose = (
-            "an installation as fast as yours"
-            if self.installation.correction
-            else "a typical installation"
-        )
+        software, own = f"on {top['software']} software", self.installation.correction
+        whose = "an installation as fast as yours" if own else "a typical installation"
         paragraphs = [
             choice(top, self.goal, self.prices),
             [f"It needs {self._memory(top)}.", self._against_lora(top), self._other_methods(top)],
@@ -123,7 +119,7 @@ class Question:
         rival = first(row for row in self._on_its_machine(top) if row["method"].startswith("lora"))
         if not rival or rival is top:
             return ""
-        wins = f"{METHOD_NAMES[top['method'].lower()]} wins"
+        wins = f"{_method(top)} wins"
         if not rival["fits_in_memory"]:
             return f"Here {wins} because LoRA would need {fmt.number(rival['peak_memory_gb'])} GB."
         if top["method"] != "qlora":
@@ -140,13 +136,13 @@ class Question:
         """What Liger and Unsloth would make of the same machine, by the same method if it fits."""
         if top["software"] in _TOOLS:
             return ""
-        same = ["gpu", "gpus", *["method"] * top["fits_in_memory"]]
+        same = ["gpu", "gpus", "method"] if top["fits_in_memory"] else ["gpu", "gpus"]
         groups = [each for each in self.setups if all(each[0][key] == top[key] for key in same)]
         outcomes = []
         for name in _TOOLS:
             changed = [[job | {"software": name} for job in group] for group in groups]
             row = self._ranked(search.fastest(changed, self.installation, self.catalog))[0]
-            method = "" if top["fits_in_memory"] else f" and {METHOD_NAMES[row['method'].lower()]}"
+            method = "" if top["fits_in_memory"] else f" and {_method(row)}"
             if row["fits_in_memory"]:
                 outcomes.append(f"{fmt.count(row['hours'], 'hour')} with software={name}{method}")
         verb = "take" if top["fits_in_memory"] else "fit at that length, and take"
@@ -154,14 +150,14 @@ class Question:
 
     def _other_methods(self, top: Row) -> str:
         here = self._on_its_machine(top)
-        fitting = [METHOD_NAMES[row["method"].lower()] for row in here[1:] if row["fits_in_memory"]]
+        fitting = [_method(row) for row in here[1:] if row["fits_in_memory"]]
         room = f"The same machine has room for {fmt.join(fitting)}"
         return f"{room}; methods differ in what they learn." if fitting else ""
 
     def _no_room(self, top: Row) -> list[str]:
         lack = (
             f"{self.model.name} does not fit {top['gpus']} × {top['gpu']} at "
-            f"{top['seq_len']:,} tokens a sample: {METHOD_NAMES[top['method'].lower()]} needs "
+            f"{top['seq_len']:,} tokens a sample: {_method(top)} needs "
             f"{self._memory(top)}, by estimate."
         )
         if not (fix := first(self.remedies)) or fix["asked"] != top["method"]:
@@ -193,15 +189,16 @@ def choice(top: Row, goal: Goal, prices: Prices) -> list[str]:
     setup = [f"a global batch of {top['global_batch']:,.0f}"]
     if "gradient_checkpointing" in top:
         setup.append(f"checkpointing {'on' if top['gradient_checkpointing'] else 'off'}")
-    setup += [str(top[name]).upper() for name in ["sharding"] if top.get(name)]
-    setup += [top[name] for name in ["own_settings"] if isinstance(top.get(name), str)]
+    if top.get("sharding"):
+        setup.append(str(top["sharding"]).upper())
+    if isinstance(top.get("own_settings"), str):
+        setup.append(top["own_settings"])
     bill = fmt.count(top["gpu_hours"], "GPU-hour")
     if top["gpu"] in prices.known:
         bill = f"{fmt.usd(top['usd'])}, {prices.in_words(top['gpu'])}"
     by_hours = prices.unpriced and len(prices.unpriced) + len(prices.known) > 1
     return [
-        f"{lead} {METHOD_NAMES.get(top['method'].lower(), top['method'])} on "
-        f"{top['gpus']:,.0f} × {top['gpu']}, with {fmt.join(setup)}.",
+        f"{lead} {_method(top)} on {top['gpus']:,.0f} × {top['gpu']}, with {fmt.join(setup)}.",
         f"It takes {fmt.count(top['hours'], 'hour')} {interval(top, 'hours')} and costs {bill}.",
         f"With no price for {fmt.join(prices.unpriced)}, cost is in GPU-hours." if by_hours else "",
     ]
@@ -210,3 +207,7 @@ def choice(top: Row, goal: Goal, prices: Prices) -> list[str]:
 def at_risk(top: Row) -> str:
     risky = top["feasible"] and not top["assured"]
     return "At the slow end of its interval, it would miss your limits." if risky else ""
+
+
+def _method(row: Row) -> str:
+    return METHOD_NAMES.get(row["method"].lower()) or row["method"]

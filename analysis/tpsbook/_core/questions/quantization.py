@@ -6,6 +6,7 @@ from functools import cached_property
 from tpsbook import fmt
 from tpsbook._core.answer import Answer, caveats, first, interval
 from tpsbook._core.catalog import Catalog
+from tpsbook._core.catalog.names import editions
 from tpsbook._core.columns import Row
 from tpsbook._core.parameters import Asked
 from tpsbook._core.quantization.advice import advised
@@ -24,12 +25,10 @@ class Question:
 
     @classmethod
     def of(cls, asked: Asked, catalog: Catalog) -> "Question":
-        named, device = (
-            asked.model or USUAL_MODEL,
-            catalog.known_device(asked.hardware or USUAL_HARDWARE),
-        )
-        if device.memory_sizes and not device.memory_gb:  # the least on sale
-            device = catalog.known_device(f"{device.name} {device.memory_sizes.split(';')[0]}GB")
+        named = asked.model or USUAL_MODEL
+        device = catalog.known_device(asked.hardware or USUAL_HARDWARE)
+        if on_sale := editions(device):
+            device = catalog.known_device(on_sale[0])
         load = asked.concurrency, asked.input_tokens, asked.output_tokens
         return cls(
             Case(named, catalog.known_model(named), device, *load, asked.small_cache, catalog)

@@ -29,10 +29,21 @@ from tpsbook._core.serving.steady import level_at_gap
 from tpsbook._core.serving.traffic import SETTLED_REQUESTS, Traffic, like_chat
 from tpsbook._errors import InputError
 
-_SETTINGS = ["engine", "kv_precision", "max_sequences", "token_budget", "layout", "memory_share"]
-_SETTINGS += ["speculative_tokens", "acceptance_rate"]
+_SETTINGS = [
+    "engine",
+    "kv_precision",
+    "max_sequences",
+    "token_budget",
+    "layout",
+    "memory_share",
+    "speculative_tokens",
+    "acceptance_rate",
+]
+_SEARCHED = ["gpus", "precision", "kv_precision"]
 _DEAREST = 4  # chosen: a fleet that costs more times the best is no alternative
 _MOST_TRIED = 3  # replicas with 4-bit weights, until one saves something
+_shape = itemgetter("gpu", "gpus", "layout")
+_like_chat = lru_cache(maxsize=16)(like_chat)
 
 
 @dataclass(frozen=True)
@@ -65,10 +76,10 @@ class Question:
     ) -> "Question":
         """A `trace` from a file and the `evidence` of a reader's runs are worked out outside."""
         demand = Demand.of(asked, trace)
-        own_prices = asked.prices if "prices" in asked.given else {}
+        examples = "prices" not in asked.given
+        own_prices = {} if examples else asked.prices
         gpu = asked.unless_given(gpu=list(own_prices or asked.gpu)).gpu
         kinds = list(dict.fromkeys(catalog.known_device(name).name for name in gpu))
-        examples = "prices" not in asked.given
         prices = Prices.of(kinds, catalog, own_prices, asked.usd_per_gpu_hour, examples)
         if own_prices and prices.unpriced:
             raise InputError(f"prices has none for {fmt.join(prices.unpriced)}.")
@@ -96,9 +107,7 @@ class Question:
             demand=demand,
             prices=prices,
             api_prices=asked.api_prices,
-            free={
-                name for name in ("gpus", "precision", "kv_precision") if not getattr(asked, name)
-            },
+            free={name for name in _SEARCHED if not getattr(asked, name)},
             catalog=catalog,
             evidence=evidence,
             notices=notices,
@@ -114,7 +123,8 @@ class Question:
     @cached_property
     def fleets(self) -> list[Row]:
         """A fleet of each replica that fits and is worth trying, the best first."""
-        return [[], *self.rankings()][-1]
+        rankings = list(self.rankings())
+        return rankings[-1] if rankings else []
 
     def rankings(self) -> Iterator[list[Row]]:
         """The fleets so far, after each replica that is simulated.
@@ -124,7 +134,8 @@ class Question:
         fitting = [each for each in self.candidates if each["fits_in_memory"]]
         fleets: list[Row] = []
         for replica in replicas.searched(fitting, self._capacity, "gpus" in self.free):
-            yield (fleets := cheapest_first([*fleets, self._fleet(replica)]))
+            fleets = cheapest_first([*fleets, self._fleet(replica)])
+            yield fleets
         best = first(each for each in fleets if each["meets_slo"])
         if best and "kv_precision" in self.free and best["kv_precision"] == "fp8":
             yield cheapest_first([*fleets, self.variant(best, kv_precision="bf16")])
@@ -140,7 +151,8 @@ class Question:
             return None
         tried: list[Row] = []
         for guess in self._four_bit_guesses()[:_MOST_TRIED]:
-            tried += [each for each in [self.variant(guess)] if each["meets_slo"]]
+            if (narrow := self.variant(guess))["meets_slo"]:
+                tried.append(narrow)
             if tried and cheapest_first([*self.fleets[:1], *tried])[0] in tried:
                 break
         return first(cheapest_first(tried))
@@ -175,8 +187,8 @@ class Question:
             return Answer.of([why, narrower], None, self.fleets, self.notices)
         cost = self.measure
         options = [each for each in meeting if each[cost] <= _DEAREST * meeting[0][cost]]
-        options[0] = best = options[0] | self._for_bursts(options[0])
-        best = best | self._as_asked(best)
+        options[0] = options[0] | self._for_bursts(options[0])
+        best = options[0] | self._as_asked(options[0])
         paragraphs = [
             sentences.choice(best),
             sentences.bill(best),
@@ -185,7 +197,7 @@ class Question:
                 *sentences.four_bits(self.four_bit, best),
                 sentences.rival(best, options),
             ],
-            sentences.certainty(best, pulled=bool(self.evidence)),
+            sentences.certainty(best, has_own_runs=bool(self.evidence)),
         ]
         return Answer.of(paragraphs, best, options, [caveats(best), *self.notices])
 
@@ -254,10 +266,6 @@ def _name(replica: Row) -> str:
     if physics.kv_bits(replica["kv_precision"]) < 16:
         parts.append(f"{replica['kv_precision'].upper()} cache")
     return ", ".join(parts if replica["layout"] == "tp" else [*parts, replica["layout"]])
-
-
-_shape = itemgetter("gpu", "gpus", "layout")
-_like_chat = lru_cache(maxsize=16)(like_chat)
 
 
 @lru_cache(maxsize=1024)

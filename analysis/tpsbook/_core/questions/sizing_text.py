@@ -72,15 +72,12 @@ class Sentences:
         fleet = f"{_fleet_name(narrow)}{self._at_cost(narrow)}"
         if best and narrow[self.measure] >= best[self.measure]:
             return [f"Of the fleets tried with 4-bit weights, the best saves nothing: {fleet}."]
-        saved = (
-            f", or {fmt.percent(1 - narrow[self.measure] / best[self.measure])} less"
-            if best
-            else ""
-        )
+        if best:
+            fleet += f", or {fmt.percent(1 - narrow[self.measure] / best[self.measure])} less"
         cost = quality.cost(self.model, narrow["precision"])
         caveat = f"; those are models {cost['quality_caveat']}" if cost["quality_caveat"] else ""
         return [
-            f"With 4-bit weights, the same work takes {fleet}{saved}.",
+            f"With 4-bit weights, the same work takes {fleet}.",
             f"In tests of {quality.tested(cost)} that format cost {quality.loss(cost)}{caveat}.",
         ]
 
@@ -89,7 +86,7 @@ class Sentences:
             return ""
         return f"The best on another kind of GPU is {_fleet_name(rival)}{self._at_cost(rival)}."
 
-    def certainty(self, best: Row, pulled: bool) -> list[str]:
+    def certainty(self, best: Row, has_own_runs: bool) -> list[str]:
         least, most = best["total_gpus_low"], best["total_gpus_high"]
         span = f"{fmt.span([least, most])} GPUs" if most > 1 else "the same one GPU"
         if self.demand.job and not isnan(most):
@@ -98,7 +95,7 @@ class Sentences:
             span = (
                 f"{fmt.count(least, 'GPU')} or more: a slow one would miss the limits at any size"
             )
-        towards = ", pulled towards your runs" if pulled else ""
+        towards = ", pulled towards your runs" if has_own_runs else ""
         return [
             f"This is an estimate for a typical installation{towards}.",
             f"Its 90% interval is {span}.",
@@ -132,10 +129,8 @@ class Sentences:
             hours = fmt.count(job.deadline_hours, "hour")
             load = f"on {fmt.count(job.requests, 'request')} within {hours}"
         source = "" if traffic.trace is None else "the trace's mean of "
-        parts = [f"{self.model.name} {load}"]
-        parts.append(
-            f"with {source}{lengths_in_words(traffic.input_tokens, traffic.output_tokens)}"
-        )
+        lengths = lengths_in_words(traffic.input_tokens, traffic.output_tokens)
+        parts = [f"{self.model.name} {load}", f"with {source}{lengths}"]
         if traffic.prefix_share:
             parts.append(f"{fmt.percent(traffic.prefix_share)} of each prompt cached")
         if drafted := fleet.get("speculative_tokens"):

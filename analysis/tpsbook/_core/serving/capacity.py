@@ -25,9 +25,8 @@ def at_level(
     """The estimate for so many users, or so many requests a second, of that traffic."""
     if traffic.trace is None:
         names = ("input_tokens", "output_tokens", "length_spread", "prefix_share")
-        load = installation.load(
-            {name: getattr(traffic, name) for name in names} | {traffic.load: level}
-        )
+        config = {name: getattr(traffic, name) for name in names}
+        load = installation.load(config | {traffic.load: level})
         return installation.estimate(load, settled=traffic.load == "request_rate", quick=quick)
     share = busiest(at_rate(Columns(traffic.trace), level), SETTLED_REQUESTS)
     cached = (traffic.prefix_share * share.input_tokens).astype(int)
@@ -49,7 +48,8 @@ def capacity(
     if not installation.holds(traffic.longest):
         return dict(zip(COLUMNS, [0, 0, 0, "memory", "memory", np.nan], strict=True))
     search = Search(installation, traffic, slo, most_users)
-    if above and not search.holds(search.rounded(_NEAR * above + search.closed)):
+    one_more_user = 1 if search.closed else 0
+    if above and not search.holds(search.rounded(_NEAR * above + one_more_user)):
         return {}
     held, failed = search.bracket()
     low, high = search.interval(held)
@@ -69,15 +69,12 @@ class Search:
         most_users: float | None = None,
     ) -> None:
         self.installation, self.traffic, self.slo = installation, traffic, slo
-        self.closed, self.full = (
-            traffic.load == "concurrency",
-            ceiling(installation.engine, traffic),
-        )
+        self.closed = traffic.load == "concurrency"
+        self.full = ceiling(installation.engine, traffic)
         self.at = cache(lambda level: at_level(installation, traffic, level, quick=True))
         users = np.geomspace(1, max(1, most_users or self.full.batch), 8)
-        self.ladder = sorted(
-            set(map(self.rounded, users if self.closed else self.full.rate * _RUNGS))
-        )
+        rungs = users if self.closed else self.full.rate * _RUNGS
+        self.ladder = sorted(set(map(self.rounded, rungs)))
 
     def rounded(self, level: float) -> float:
         return float(np.floor(level + 1e-9) if self.closed else significant(level, 3))
@@ -86,11 +83,8 @@ class Search:
         """Each latency over its limit, and the rate that is offered over that which is served."""
         row = self.at(level)
         found = {name: row[name + end] / ms for name, ms in self.slo.items() if row[name] > 0}
-        if (
-            not self.closed
-            and self.traffic.trace is None
-            and row["requests_per_s"] < _KEPT_UP * level
-        ):
+        steady = not self.closed and self.traffic.trace is None
+        if steady and row["requests_per_s"] < _KEPT_UP * level:
             found["throughput"] = level / row["requests_per_s"]
         return found
 
@@ -118,7 +112,7 @@ class Search:
     def interval(self, held: float) -> tuple[float, float]:
         """The capacity of a slow installation and of a fast one."""
         installation, traffic = self.installation, self.traffic
-        lighter = [level for level in self.ladder if level < held] + [held] * bool(held)
+        lighter = [level for level in self.ladder if level < held] + ([held] if held else [])
         low = _crossing(lambda level: self.strain(level, "_high"), lighter)
         if self.closed:
             return low, _crossing(lambda level: self.strain(level, "_low"), self.ladder)

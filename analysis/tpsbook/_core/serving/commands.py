@@ -9,7 +9,7 @@ from tpsbook._core import physics
 from tpsbook._core.catalog.entries import Model
 from tpsbook._core.catalog.formats import number_format
 from tpsbook._core.serving.engines import MEMORY_SHARE
-from tpsbook._core.serving.setup import GPUS_IN_A_NODE, TECHNIQUES, engine_named
+from tpsbook._core.serving.setup import TECHNIQUES, engine_named
 from tpsbook._core.serving.traffic import Traffic
 from tpsbook._core.values import stated
 
@@ -69,8 +69,11 @@ _FLAGS = {
         "--set speculative_config.max_draft_len={speculative_tokens:.0f}",
     },
 }
-_CACHES = {("vllm", "int8"): "int8_per_token_head", ("sglang", "fp8"): "fp8_e4m3"}
-_CACHES |= {("trtllm", "fp8_e4m3"): "fp8"}
+_CACHES = {
+    ("vllm", "int8"): "int8_per_token_head",
+    ("sglang", "fp8"): "fp8_e4m3",
+    ("trtllm", "fp8_e4m3"): "fp8",
+}
 _DTYPES = {"fp16": "float16", "f16": "float16", "fp32": "float32", "f32": "float32"}
 _BLOCK = 128  # quantized weights share scales in blocks this wide, which a slice must not cut
 _SECONDS, _FEWEST_REQUESTS, _REQUESTS_PER_USER = 120, 500, 10
@@ -102,17 +105,9 @@ def labelled_result(choice: Mapping[str, Any], traffic: Traffic) -> str:
 
 def _settings(given: dict[str, Any], engine: str, traffic: Traffic, model: Model) -> dict[str, Any]:
     """A value for each key of `_FLAGS` that applies."""
-    gpus, layout, stored = (
-        given.get("gpus", 1),
-        given.get("layout", "tp"),
-        number_format(given["precision"]),
-    )
-    found = {
-        "gpus": gpus,
-        "nodes": ceil(gpus / GPUS_IN_A_NODE),
-        "start": True,
-        layout: True,
-    } | given
+    gpus, layout = given.get("gpus", 1), given.get("layout", "tp")
+    stored, nodes = number_format(given["precision"]), ceil(gpus / physics.GPUS_IN_A_NODE)
+    found = {"gpus": gpus, "nodes": nodes, "start": True, layout: True} | given
     if engine == "vllm":
         found.setdefault("memory_share", MEMORY_SHARE)
     if given.keys() >= {"max_sequences", "token_budget"}:
@@ -146,7 +141,7 @@ def _client(level: float, traffic: Traffic) -> list[str]:
         f"--dataset-name random --random-range-ratio {min(traffic.length_spread, 0.99):g}",
         f"--random-input-len {max(1, traffic.input_tokens - cached):.0f}",
         f"--random-output-len {traffic.output_tokens:.0f} --ignore-eos",
-        *[f"--random-prefix-len {cached}"] * bool(cached),
+        *([f"--random-prefix-len {cached}"] if cached else []),
         load,
         "--percentile-metrics ttft,tpot,itl,e2el --metric-percentiles 50,95,99",
         "--save-result --result-filename confirm.json",

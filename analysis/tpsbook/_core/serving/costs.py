@@ -9,7 +9,7 @@ from tpsbook._core import physics
 from tpsbook._core.catalog.formats import number_format
 from tpsbook._core.columns import Columns
 from tpsbook._core.effects import Design, Effect, Timing, stored, summed
-from tpsbook._core.serving.datasheet import at_peak
+from tpsbook._core.serving.datasheet import Datasheet, at_peak
 from tpsbook._core.serving.engines import scheduler
 from tpsbook._core.serving.scheduler import Costs, Engine
 from tpsbook._core.serving.setup import Setup
@@ -73,7 +73,6 @@ _WIDER_FOR_CARDS = 2.5
 # Chosen: tokens favour some experts, so waking them takes this many times what chance would.
 _SKEW = 1.5
 _NETWORK_GB_PER_S = 100  # both ways, with a 400 Gbit/s adapter for each GPU
-_PCIE_GB_PER_S = 64  # generation 4, for a datasheet that states no link
 
 
 def traits(setup: Setup) -> dict[str, str]:
@@ -83,9 +82,10 @@ def traits(setup: Setup) -> dict[str, str]:
     card = device.hbm is False or (device.bandwidth_gb_per_s or 0) < 1500
     family = "AMD" if device.vendor == "amd" else "GDDR cards" if card else str(device.family)
     native = physics.support(device, setup.precision) == "native"
-    arithmetic = arithmetic if native else "weight-only"
-    groups = {"engine": str(setup.engine), "family": family, "arithmetic": arithmetic}
-    return groups | {
+    return {
+        "engine": str(setup.engine),
+        "family": family,
+        "arithmetic": arithmetic if native else "weight-only",
         "layout": setup.layout if setup.ranks > 1 else "tp",
         "generation": str(device.family),
     }
@@ -94,48 +94,8 @@ def traits(setup: Setup) -> dict[str, str]:
 @lru_cache(maxsize=4096)
 def amounts(setup: Setup, prompt: float, answer: float) -> tuple[Engine, np.ndarray]:
     """The scheduler, and what a factor of 1 for each of `PARTS` (rows) adds to each cost."""
-    model, gpus, slices, drafted = setup.model, setup.gpus, setup.slices, setup.speculative_tokens
-    sheet, layers = at_peak(setup, prompt, answer), model.layers or 1
-    sizes, first = setup.weights(), physics.experts_touched(model, 1)
-    experts_ms = sizes.experts / sheet.bytes_per_ms
-    pcie = (setup.device.link or "PCIe") == "PCIe"
-    state_ms = 2 * layers * (model.hidden or 0) * slices / sheet.bytes_per_ms  # on every slice
-    # Each drafted token is a pass through one more layer and the head.
-    deeper, heads = 1 + drafted / layers, drafted * sizes.head
-    # Decoding attends to a latent cache as it is stored, which is wider than a head.
-    pair_ms = sheet.attention_pair_ms * max(1, (model.latent or 0) / (model.head_dim or 1))
-    dense = physics.parameters(model).dense
-    packed = dense if sizes.dense / setup.ranks < 0.9 * dense else 0
-    # Ranks exchange tokens directly. The engines' fast sums work only within one node.
-    slow = gpus if pcie or (setup.nodes > 1 and setup.ranks == 1) else setup.nodes
-    parts = {
-        "weights": Costs(
-            deeper * (sheet.step_ms - first * experts_ms) + heads / sheet.bytes_per_ms
-        ),
-        "experts": Costs(deeper * first * experts_ms, deeper * (1 - first) * experts_ms),
-        "cache": Costs(0, context_token_ms=deeper * sheet.context_token_ms),
-        "cache_arithmetic": Costs(0, context_token_ms=(1 + drafted) * pair_ms),
-        "arithmetic": Costs(0, token_ms=sheet.token_ms - sheet.expert_token_ms),
-        "expert_arithmetic": Costs(0, token_ms=sheet.expert_token_ms),
-        "attention": Costs(0, attention_pair_ms=sheet.attention_pair_ms),
-        "activations": Costs(0, transfer_ms=state_ms),
-        "dispatch": Costs(0, token_ms=state_ms * (model.active_experts or 0) / slices),
-        "link": Costs(0, transfer_ms=_link_ms(setup) * (not pcie)),
-        "pcie_link": Costs(0, transfer_ms=_link_ms(setup) * pcie),
-        "gigabyte_ms": Costs((deeper * (sizes.head + sizes.dense) + heads) / gpus / 1e9),
-        "unpack_ms": Costs(packed / slices / 1e9),
-        "step_ms": Costs(1 + drafted),
-        "layer_ms": Costs(deeper * layers),
-        "routing_ms": Costs(deeper * layers * bool(sheet.mixture)),
-        "all_reduce_ms": Costs(deeper * layers * np.log2(gpus / slow)),
-        "slow_all_reduce_ms": Costs(deeper * layers * np.log2(slow)),
-        "sequence_ms": Costs(0, sequence_ms=(1 + drafted) / setup.ranks),
-        "prompt_layer_ms": Costs(0, prefill_step_ms=layers),
-        "request_ms": Costs(0, request_ms=1),
-        "lag": Costs(0, request_ms=sheet.step_ms + experts_ms / 2),
-        "tokenize_ms": Costs(0, tokenize_ms=1),
-        "cold_start_ms": Costs(0, cold_start_ms=1),
-    }
+    sheet = at_peak(setup, prompt, answer)
+    parts, first = _parts(setup, sheet), physics.experts_touched(setup.model, 1)
     room = setup.kv_capacity_tokens or np.nan_to_num(sheet.kv_capacity_tokens)
     engine = replace(
         scheduler(setup),
@@ -151,13 +111,60 @@ def amounts(setup: Setup, prompt: float, answer: float) -> tuple[Engine, np.ndar
     return engine, table
 
 
+def _parts(setup: Setup, sheet: Datasheet) -> dict[str, Costs]:
+    model, gpus, slices, drafted = setup.model, setup.gpus, setup.slices, setup.speculative_tokens
+    layers = model.layers or 1
+    sizes, first = setup.weights(), physics.experts_touched(model, 1)
+    experts_ms = sizes.experts / sheet.bytes_per_ms
+    pcie = (setup.device.link or "PCIe") == "PCIe"
+    state_ms = 2 * layers * (model.hidden or 0) * slices / sheet.bytes_per_ms  # on every slice
+    # Each drafted token is a pass through one more layer and the head.
+    deeper, heads = 1 + drafted / layers, drafted * sizes.head
+    # Decoding attends to a latent cache as it is stored, which is wider than a head.
+    pair_ms = sheet.attention_pair_ms * max(1, (model.latent or 0) / (model.head_dim or 1))
+    dense = physics.parameters(model).dense
+    packed = dense if sizes.dense / setup.ranks < 0.9 * dense else 0
+    # Ranks exchange tokens directly. The engines' fast sums work only within one node.
+    slow = gpus if pcie or (setup.nodes > 1 and setup.ranks == 1) else setup.nodes
+    return {
+        "weights": Costs(
+            deeper * (sheet.step_ms - first * experts_ms) + heads / sheet.bytes_per_ms
+        ),
+        "experts": Costs(deeper * first * experts_ms, deeper * (1 - first) * experts_ms),
+        "cache": Costs(0, context_token_ms=deeper * sheet.context_token_ms),
+        "cache_arithmetic": Costs(0, context_token_ms=(1 + drafted) * pair_ms),
+        "arithmetic": Costs(0, token_ms=sheet.token_ms - sheet.expert_token_ms),
+        "expert_arithmetic": Costs(0, token_ms=sheet.expert_token_ms),
+        "attention": Costs(0, attention_pair_ms=sheet.attention_pair_ms),
+        "activations": Costs(0, transfer_ms=state_ms),
+        "dispatch": Costs(0, token_ms=state_ms * (model.active_experts or 0) / slices),
+        "link": Costs(0, transfer_ms=0 if pcie else _link_ms(setup)),
+        "pcie_link": Costs(0, transfer_ms=_link_ms(setup) if pcie else 0),
+        "gigabyte_ms": Costs((deeper * (sizes.head + sizes.dense) + heads) / gpus / 1e9),
+        "unpack_ms": Costs(packed / slices / 1e9),
+        "step_ms": Costs(1 + drafted),
+        "layer_ms": Costs(deeper * layers),
+        "routing_ms": Costs(deeper * layers * bool(sheet.mixture)),
+        "all_reduce_ms": Costs(deeper * layers * np.log2(gpus / slow)),
+        "slow_all_reduce_ms": Costs(deeper * layers * np.log2(slow)),
+        "sequence_ms": Costs(0, sequence_ms=(1 + drafted) / setup.ranks),
+        "prompt_layer_ms": Costs(0, prefill_step_ms=layers),
+        "request_ms": Costs(0, request_ms=1),
+        "lag": Costs(0, request_ms=sheet.step_ms + experts_ms / 2),
+        "tokenize_ms": Costs(0, tokenize_ms=1),
+        "cold_start_ms": Costs(0, cold_start_ms=1),
+    }
+
+
 def _link_ms(setup: Setup) -> float:
     """The time for which a token keeps each GPU's links busy, at their peak.
 
     Traffic within a node overlaps that between nodes, as in NCCL and DeepEP.
     """
     model, gpus, nodes = setup.model, setup.gpus, setup.nodes
-    link = 5e5 * (setup.device.link_gb_per_s or _PCIE_GB_PER_S)  # bytes a millisecond, one way
+    link = 5e5 * (
+        setup.device.link_gb_per_s or physics.PCIE_GB_PER_S
+    )  # bytes a millisecond, one way
     network = 5e5 * _NETWORK_GB_PER_S
     if setup.ranks == 1:
         adapters = network * gpus / nodes if nodes > 1 else np.inf  # a sum uses all of a node's
@@ -186,9 +193,8 @@ def design(rows: Columns, timing: Timing) -> Design:
     for by, kinds in _SPREADS.items():
         for kind, spread in kinds.items():
             parts = " ".join(part for part in PARTS if kind in PARTS[part][2].split())
-            applies = ~np.isin(rows[by], ["", "tp"]) * np.where(
-                rows[by] == "GDDR cards", _WIDER_FOR_CARDS, 1
-            )
+            wider = np.where(rows[by] == "GDDR cards", _WIDER_FOR_CARDS, 1)
+            applies = np.where(np.isin(rows[by], ["", "tp"]), 0, wider)
             effects.append(Effect(f"{by} {kind}", spread * applies, parts, by))
     return Design(rows, list(PARTS), effects, timing)
 

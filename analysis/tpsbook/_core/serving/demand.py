@@ -47,9 +47,8 @@ class Demand:
         """Nobody waits for a job's tokens, but its last answer must end within the headroom."""
         if not (asked.batch_requests and asked.deadline_hours):
             raise InputError("A batch job needs both batch_requests and deadline_hours.")
-        if clash := [
-            name for name in ("request_rate", "target_users", "trace") if getattr(asked, name)
-        ]:
+        loads = ("request_rate", "target_users", "trace")
+        if clash := [name for name in loads if getattr(asked, name)]:
             raise InputError(f"A batch job sets its own pace, so leave out {fmt.join(clash)}.")
         seconds, slack = 3600 * asked.deadline_hours, max(self.headroom, _LEAST_SLACK)
         slo = checked_limits(chosen_limits(asked))

@@ -54,13 +54,17 @@ def memory_share(setup: Setup) -> float:
     It is the share of a GPU for everything in vLLM, and for weights and cache in SGLang. In
     TensorRT-LLM it is the cache's share of what is free.
     """
-    if setup.memory_share or setup.engine != "sglang":
-        return setup.memory_share or (_FREE_SHARE if setup.engine == "trtllm" else MEMORY_SHARE)
+    if setup.memory_share:
+        return setup.memory_share
+    if setup.engine != "sglang":
+        return _FREE_SHARE if setup.engine == "trtllm" else MEMORY_SHARE
     memory = physics.memory_bytes(setup.device) / _MIB
-    graphs = 512 if memory > 60 * 1024 else 160
+    large = memory > 60 * 1024
+    graphs = 512 if large else 160  # the largest batch for which CUDA graphs are kept
     reserved = 1024 + 1.5 * limits(setup)[1] + 128 * setup.gpus + 2 * graphs
-    reserved += 4.5 * graphs * setup.ranks * (setup.ranks > 1)
-    return round(1 - max(reserved, 10240 * (memory > 60 * 1024)) / memory, 3)
+    if setup.ranks > 1:
+        reserved += 4.5 * graphs * setup.ranks
+    return round(1 - max(reserved, 10240 if large else 0) / memory, 3)
 
 
 def cache_bytes(setup: Setup, weight_bytes: float) -> float:
@@ -69,7 +73,7 @@ def cache_bytes(setup: Setup, weight_bytes: float) -> float:
     free = physics.usable_bytes(setup.device) - weights - _working_bytes(setup)
     if setup.engine == "trtllm":
         return setup.gpus * share * free
-    taken = weights + _working_bytes(setup) * (setup.engine != "sglang")
+    taken = weights if setup.engine == "sglang" else weights + _working_bytes(setup)
     return setup.gpus * min(free, share * physics.memory_bytes(setup.device) - taken)
 
 

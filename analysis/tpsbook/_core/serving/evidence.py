@@ -12,13 +12,12 @@ from tpsbook._core.likeness import Reasons, beyond, unseen
 from tpsbook._core.serving.costs import pooled_factors, priced
 from tpsbook._core.serving.scheduler import Engine
 from tpsbook._core.serving.setup import Setup
-from tpsbook._core.serving.simulator import FAMILIES, METRICS, TPOT
+from tpsbook._core.serving.simulator import FAMILIES, METRICS, THROUGHPUT, TPOT
 from tpsbook._core.serving.traffic import REQUESTS_PER_USER
 
 # How much each difference between two runs counts: 1 for a doubling, and 2 for another kind.
 WEIGHTS = dict.fromkeys(["concurrency", "input_tokens", "output_tokens", "gpus"], 1)
-WEIGHTS |= dict.fromkeys(["model", "gpu", "precision", "engine", "layout"], 2)
-WEIGHTS["drafted"] = 2
+WEIGHTS |= dict.fromkeys(["model", "gpu", "precision", "engine", "layout", "drafted"], 2)
 # The share of an error that holds at every load. In the pooled runs, one model on one GPU says
 # much about itself and little about its publisher's other systems.
 _SHARED, _SHARED_ELSEWHERE = 0.6, 0.15
@@ -56,7 +55,10 @@ class Evidence:
 
 
 class OwnRuns(Evidence):
-    """The pooled runs and the reader's: their places, and their `Installation.errors`."""
+    """The pooled runs and the reader's: their places, and their `Installation.errors`.
+
+    Errors have a column for each metric, and last one for the engine's speed.
+    """
 
     def __init__(self, places: Sequence[Row], errors: Sequence[np.ndarray]) -> None:
         # A statistic that was not measured is taken to err as its family does, or as the speed.
@@ -71,9 +73,10 @@ class OwnRuns(Evidence):
         widths = (*bounds[1], bounds[1, TPOT])
         correction, measured = self._correction(place["model"], place["gpu"], widths)
         (shifts,), (narrowing,) = correction.at(Columns.from_rows([place]))
-        further = np.where(measured, shifts - shifts[-1], 0)
-        further[0] *= place["closed"]  # in an open loop, arrivals set the throughput
-        return Adjustment(shifts[-1], further[:-1], bounds * narrowing[:-1])
+        slowness = shifts[-1]
+        further = np.where(measured, shifts - slowness, 0)
+        further[THROUGHPUT] *= place["closed"]  # in an open loop, arrivals set the throughput
+        return Adjustment(slowness, further[:-1], bounds * narrowing[:-1])
 
     def doubts(self, places: Columns) -> Reasons:
         return far_from(places, bundled("pooled/serving-range").followed_by(self._places))

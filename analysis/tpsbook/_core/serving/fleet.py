@@ -57,10 +57,9 @@ def cheapest_first(fleets: Iterable[Row]) -> list[Row]:
 
     def order(row: Row) -> list[float]:
         cost = [row.get("usd", row["usd_per_hour"]), row["total_gpus"], row["strain"]]
-        bits = [
-            -weight_bits(row.get("precision", "bf16")),
-            -physics.kv_bits(row.get("kv_precision")),
-        ]
-        return np.nan_to_num([*cost, *bits, row["utilization"], row["gpus"]], nan=np.inf).tolist()
+        weights = weight_bits(row.get("precision", "bf16"))
+        cache = physics.kv_bits(row.get("kv_precision"))
+        ties = [-weights, -cache, row["utilization"], row["gpus"]]
+        return np.nan_to_num([*cost, *ties], nan=np.inf).tolist()
 
     return sorted(fleets, key=order)

@@ -20,6 +20,7 @@ from tpsbook._core.serving.simulator import (
     FAMILIES,
     METRICS,
     PREDICTED,
+    THROUGHPUT,
     TPOT,
     as_row,
     simulated,
@@ -32,10 +33,22 @@ from tpsbook._stats import Z
 
 SYSTEM = ["model", "precision", "engine", "gpu", "gpus"]
 _USUAL_TOKENS = 1024.0
+_FAST, _SLOW = 0, 1  # the rows of an `Adjustment`'s bounds
 _PROBED_SHARE = 0.5  # of an open loop's requests, for the simulation at the end of its interval
 # The metrics that follow an engine's speed, closest first. In an open loop, throughput does not.
-_SPEEDS = ["tpot_mean_ms", "tpot_p50_ms", "output_tokens_per_s", "tpot_p95_ms", "tpot_p99_ms"]
-_SPEEDS += ["itl_mean_ms", "e2e_mean_ms", "e2e_p50_ms", "itl_p50_ms", "e2e_p95_ms", "e2e_p99_ms"]
+_SPEEDS = [
+    "tpot_mean_ms",
+    "tpot_p50_ms",
+    "output_tokens_per_s",
+    "tpot_p95_ms",
+    "tpot_p99_ms",
+    "itl_mean_ms",
+    "e2e_mean_ms",
+    "e2e_p50_ms",
+    "itl_p50_ms",
+    "e2e_p95_ms",
+    "e2e_p99_ms",
+]
 
 
 class Installation:
@@ -54,8 +67,8 @@ class Installation:
         self.kv_capacity_tokens = room if room > 1 else 0
 
     engine = cached_property(lambda self: self._at_speed(None))
-    fast = cached_property(lambda self: self._at_speed(0))
-    slow = cached_property(lambda self: self._at_speed(1))
+    fast = cached_property(lambda self: self._at_speed(_FAST))
+    slow = cached_property(lambda self: self._at_speed(_SLOW))
 
     def holds(self, tokens: float) -> bool:
         """Whether the weights fit, with a request of that many tokens in the cache of one rank."""
@@ -64,7 +77,7 @@ class Installation:
     def load(self, config: Mapping[Any, Any]) -> Load:
         """The load that a row describes."""
         first = load_of(config, 0, self._evidence.requests_per_user)
-        return load_of(config, self._gap_ms(first)) if first.request_rate < np.inf else first
+        return first if _is_closed(first) else load_of(config, self._gap_ms(first))
 
     def at(self, **config: float) -> dict[str, Any]:
         """One row of `estimate`, less `extrapolated`, for lengths and a load given by column."""
@@ -83,9 +96,8 @@ class Installation:
     def replay(self, trace: Any, *, quick: bool = False) -> dict[str, Any]:
         """One row of `serving.replay`, less `extrapolated`."""
         load, requests = replayed(trace)
-        return self._row(
-            load, requests, np.add(requests.prompts, requests.answers).max(), False, quick
-        )
+        longest = np.add(requests.prompts, requests.answers).max()
+        return self._row(load, requests, longest, settled=False, quick=quick)
 
     def place(self, load: Load, gap_ms: float | None = None) -> dict[str, Any]:
         """What decides how much one run says about another. The gap is that between tokens."""
@@ -102,7 +114,7 @@ class Installation:
             "input_tokens": load.input_tokens,
             "output_tokens": load.output_tokens,
             "concurrency": in_flight,
-            "closed": load.request_rate == np.inf or in_flight >= load.concurrency,
+            "closed": _is_closed(load) or in_flight >= load.concurrency,
         }
 
     def errors(self, load: Load, log_times: np.ndarray) -> np.ndarray:
@@ -111,12 +123,13 @@ class Installation:
         An open loop magnifies a difference in speed, as slower steps gather larger batches. Its
         errors are given as a closed loop would show them.
         """
-        closed = load.request_rate == np.inf
-        speeds = [METRICS.index(name) for name in _SPEEDS if closed or name != METRICS[0]]
+        closed = _is_closed(load)
+        speeds = [each for each in map(METRICS.index, _SPEEDS) if closed or each != THROUGHPUT]
 
         def at(slowness: float) -> np.ndarray:
             errors = log_times - self._simulated(slowed(self._usual, np.exp(slowness)), load)[0]
-            return np.append(errors, next(iter(errors[speeds][~np.isnan(errors[speeds])]), np.nan))
+            measured = (errors[each] for each in speeds if not np.isnan(errors[each]))
+            return np.append(errors, next(measured, np.nan))
 
         errors = at(0)
         if closed or not abs(seen := errors[-1]) > 0.01:
@@ -136,8 +149,8 @@ class Installation:
 
     def _fastest(self, load: Load, logs: np.ndarray) -> np.ndarray:
         """How far each log time could fall before the steps beat the memory's bandwidth."""
-        closed, tpot_ms = load.request_rate == np.inf, np.exp(logs[TPOT])
-        batch = max(1, tpot_ms / np.exp(logs[0])) if closed else 1  # Little's law
+        closed, tpot_ms = _is_closed(load), np.exp(logs[TPOT])
+        batch = max(1, tpot_ms / np.exp(logs[THROUGHPUT])) if closed else 1  # Little's law
         least_ms = reading_ms(self.setup, load.input_tokens, load.output_tokens, batch)
         fall = np.fmin(0, np.log(least_ms / self.setup.tokens_a_step / tpot_ms))
         paced = np.isin(FAMILIES, ["tpot", "itl", "e2e"]) | ((FAMILIES == "output") & closed)
@@ -150,9 +163,9 @@ class Installation:
         self, load: Load, requests: Requests | None, longest: float, settled: bool, quick: bool
     ) -> Row:
         engine = self._evidence.engine(self.setup, load.input_tokens, load.output_tokens)
-        room, closed = engine.kv_capacity_tokens, load.request_rate == np.inf
+        room = engine.kv_capacity_tokens
         fits = bool(longest * self.setup.ranks <= room)
-        facts = {"fits_in_memory": fits, "kv_capacity_tokens": room * (room > 1)}
+        facts = {"fits_in_memory": fits, "kv_capacity_tokens": room if room > 1 else 0}
         self.setup.check_window(longest)
         if not fits:
             return dict.fromkeys(PREDICTED, np.nan) | facts
@@ -164,41 +177,55 @@ class Installation:
         _, shift, bounds = self._evidence.adjustment(self.setup, place)
         fastest = self._fastest(load, logs + shift)
 
-        # Near the limit of speed or of memory, a small error in it is a large one in waiting. One
-        # more simulation looks across the limit, from whichever side the estimate lies on. Where
-        # the cache's size is hardly known, one looks at each end of its range.
+        # Near the limit of speed or of memory, a small error in it is a large one in waiting, so
+        # the interval also spans what other simulations find across that limit.
+        if _is_closed(load):
+            across = [each - logs for each in self._across_memory(engine, load, longest)]
+        else:
+            served, probe = _kept_up(trace), 0 * logs
+            if not quick:
+                slowness = bounds[_FAST if served < 1 else _SLOW, TPOT]
+                beyond, served_there = self._across_speed(
+                    slowed(engine, np.exp(slowness)), load, requests, longest, served < 1
+                )
+                probe = beyond - logs
+                probe[THROUGHPUT] = np.log(served / served_there)
+            across = [probe]
+
+            # Arrivals set the throughput, as far as the replica keeps up with them.
+            offered = np.log(1000 / (load.request_rate * load.output_tokens))
+            if settled:
+                logs[THROUGHPUT], shift[THROUGHPUT] = offered - np.log(served), 0
+            chance = 0 if settled or requests else Z / load.requests**0.5  # in a run's arrivals
+            slack = max(0, logs[THROUGHPUT] - offered) + chance
+            most = np.inf if served < 1 else slack
+            bounds[:, THROUGHPUT] = bounds[:, THROUGHPUT].clip(-slack, most)
+        offsets = np.fmax([*bounds, *across], fastest)
+        return as_row(logs + shift, offsets, load.output_tokens) | facts
+
+    def _across_memory(self, engine: Engine, load: Load, longest: float) -> list[np.ndarray]:
+        """A closed loop's log times with a cache on the other side of what its users want.
+
+        Where the cache's size is hardly known, there is one run at each end of its range.
+        """
         smaller, larger = self._evidence.cache_range(self.setup)
-        wanted = min(load.concurrency, load.requests) * longest / room
-        served = 1 if closed else _kept_up(trace)
-        queued = wanted > 1 if closed else served < 1
+        wanted = min(load.concurrency, load.requests) * longest / engine.kv_capacity_tokens
+        factors = []
+        if larger > 1.5 and wanted > smaller:
+            factors = [smaller, larger]
+        elif smaller < 1 and smaller < wanted < 1.5:
+            factors = [larger if wanted > 1 else smaller]
+        return [self._simulated(_with_cache(engine, each, longest), load)[0] for each in factors]
 
-        def with_cache(factor: float) -> Engine:
-            return replace(engine, kv_capacity_tokens=max(longest, room * factor))
-
-        if closed:
-            near = [larger if queued else smaller] if smaller < 1 and smaller < wanted < 1.5 else []
-            factors = [smaller, larger] if larger > 1.5 and wanted > smaller else near
-            others = [self._simulated(with_cache(each), load)[0] - logs for each in factors]
-            return (
-                as_row(logs + shift, np.fmax([*bounds, *others], fastest), load.output_tokens)
-                | facts
-            )
-        across = 0 * logs
-        if not quick:
-            count = load.requests if requests else max(1, round(_PROBED_SHARE * load.requests))
-            slowness = bounds[0 if queued else 1, TPOT]
-            other = slowed(with_cache(larger if queued else smaller), np.exp(slowness))
-            beyond, probe = self._simulated(other, replace(load, requests=count), requests)
-            across = np.append(np.log(served / _kept_up(probe)), (beyond - logs)[1:])
-
-        # Arrivals set the throughput, as far as the replica keeps up with them.
-        offered = np.log(1000 / (load.request_rate * load.output_tokens))
-        if settled:
-            logs[0], shift[0] = offered - np.log(served), 0
-        chance = 0 if settled or requests else Z / load.requests**0.5  # in a benchmark's arrivals
-        slack = max(0, logs[0] - offered) + chance
-        bounds[:, 0] = bounds[:, 0].clip(-slack, np.inf if queued else slack)
-        return as_row(logs + shift, np.fmax([*bounds, across], fastest), load.output_tokens) | facts
+    def _across_speed(
+        self, engine: Engine, load: Load, requests: Requests | None, longest: float, queued: bool
+    ) -> tuple[np.ndarray, float]:
+        """An open loop's log times and the share served, with more cache if it queued, or less."""
+        smaller, larger = self._evidence.cache_range(self.setup)
+        count = load.requests if requests else max(1, round(_PROBED_SHARE * load.requests))
+        other = _with_cache(engine, larger if queued else smaller, longest)
+        logs, trace = self._simulated(other, replace(load, requests=count), requests)
+        return logs, _kept_up(trace)
 
 
 def install(
@@ -226,6 +253,15 @@ def caveats_at(installation: Installation, load: Load) -> Row:
 def place_of(installation: Installation, load: Load) -> Row:
     """A load's place, with its replica's traits."""
     return installation.place(load) | traits(installation.setup)
+
+
+def _is_closed(load: Load) -> bool:
+    """Whether only the users' turns set the pace, and no rate of arrivals."""
+    return load.request_rate == np.inf
+
+
+def _with_cache(engine: Engine, factor: float, least: float) -> Engine:
+    return replace(engine, kv_capacity_tokens=max(least, factor * engine.kv_capacity_tokens))
 
 
 def _kept_up(trace: Trace) -> float:

@@ -8,8 +8,12 @@ from tpsbook._core.parameters import Asked
 from tpsbook._core.values import check
 from tpsbook._errors import InputError, choose, unknown
 
-_IN_FULL = {"ttft": "time to first token", "tpot": "time per output token"}
-_IN_FULL |= {"itl": "gap between chunks", "e2e": "end-to-end latency"}
+_IN_FULL = {
+    "ttft": "time to first token",
+    "tpot": "time per output token",
+    "itl": "gap between chunks",
+    "e2e": "end-to-end latency",
+}
 LATENCY_COLUMNS = [
     f"{name}_{statistic}_ms" for name in _IN_FULL for statistic in ("mean", "p50", "p95", "p99")
 ]

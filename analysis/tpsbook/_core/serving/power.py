@@ -48,8 +48,7 @@ def power(setup: Setup, lengths: Mapping[str, Any], tokens_per_s: float, gap_ms:
     """The `COLUMNS`, for all of a replica's GPUs. They are missing without a rated power."""
     coefficients, figures = stored("serving-power")
     rows = Columns.from_rows([activity(setup, lengths, tokens_per_s, gap_ms)])
-    shares = np.exp(
-        coefficients.predict(design(rows)).log_time + figures["half_width"] * np.array([0, -1, 1])
-    )
+    log_share, *_ = coefficients.predict(design(rows))
+    shares = np.exp(log_share + figures["half_width"] * np.array([0, -1, 1]))
     watts = shares.clip(max=1) * setup.gpus * (setup.device.watts or np.nan)
     return dict(zip(COLUMNS, significant(watts).tolist(), strict=True))

@@ -13,9 +13,14 @@ from tpsbook._errors import InputError, choose, unknown
 
 _CACHES = ["auto", "bf16", "fp16", "f16", "fp8", "fp8_e4m3", "fp8_e5m2", "int8", "nvfp4"]
 # The first of NVIDIA's generations that has the kernels for each.
-_SINCE = {"vllm": "volta", "sglang": "turing-gtx", "trtllm": "ampere"}
-_SINCE |= {"sparse attention": "hopper"}
-_SINCE |= {"a cache in fp8": "ampere", "a cache in nvfp4": "blackwell"}
+_SINCE = {
+    "vllm": "volta",
+    "sglang": "turing-gtx",
+    "trtllm": "ampere",
+    "sparse attention": "hopper",
+    "a cache in fp8": "ampere",
+    "a cache in nvfp4": "blackwell",
+}
 _LACKS = {"sglang": ["int8"], "trtllm": ["int8", "fp8_e5m2"]}
 _MOST_DRAFTED = 32  # chosen: far more than any chain of guesses survives
 
@@ -79,7 +84,9 @@ def _lacks_kernels(setup: Setup) -> str | None:
     if setup.kv_precision in _LACKS.get(str(setup.engine), []):
         return f"{setup.engine} has no cache in {setup.kv_precision}."
     needs = [setup.engine, f"a cache in {str(setup.kv_precision).split('_')[0]}"]
-    for need in needs + ["sparse attention"] * bool(setup.model.index_bytes):
+    if setup.model.index_bytes:
+        needs.append("sparse attention")
+    for need in needs:
         if need in _SINCE and physics.is_before(device, _SINCE[need]):
             what = setup.model.name if need == setup.engine else need
             return f"{setup.engine} cannot run {what} on {device.name}, which is too old."

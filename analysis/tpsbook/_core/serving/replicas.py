@@ -44,19 +44,16 @@ def candidates(
     both = wide and shape.active_params_b and "layout" not in given
     layouts = LAYOUTS if both else [plain.layout]
     rows, refusals = [], dict[str, None]()
-    for device, stored, layout in dict.fromkeys(
-        product(map(catalog.known_device, gpu), formats, layouts)
-    ):
+    kinds = product(map(catalog.known_device, gpu), formats, layouts)
+    for device, stored, layout in dict.fromkeys(kinds):
         cache = {"kv_precision": "fp8" if physics.reads_fp8(device) else "bf16"} if wide else {}
         for count in sorted(set(gpus or _sizes(replace(plain, layout=layout)))):
+            if both and (layout, count) == ("dp-ep", 1):  # on one GPU the layouts are the same
+                continue
             row = {"model": model, "gpu": device.name, "gpus": count, "precision": stored}
             row |= cache | given | {"layout": layout}
             try:
-                rows += (
-                    []
-                    if both and (layout, count) == ("dp-ep", 1)
-                    else [described(row, traffic, catalog)]
-                )
+                rows.append(described(row, traffic, catalog))
             except InputError as error:
                 refusals[str(error)] = None
     if not rows:
@@ -104,7 +101,8 @@ def searched(
         kind = tuple(replica.get(name) for name in ("gpu", "precision", "layout", "kv_precision"))
         if kind in spent:
             continue
-        if found := capacity(replica, prune * each_gpu.get(kind, 0) * replica["gpus"]):
+        to_beat = each_gpu.get(kind, 0) * replica["gpus"] if prune else 0
+        if found := capacity(replica, to_beat):
             each_gpu[kind] = found["capacity"] / replica["gpus"]
             yield replica | found
         else:

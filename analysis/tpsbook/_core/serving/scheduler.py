@@ -64,9 +64,18 @@ class Engine:
     def work(self, batch: Any, read: Any, chunks: Any, pairs: Any, admitted: Any) -> list[Any]:
         """The units of each cost in one step, or in arrays of steps."""
         tokens, ridge = batch * (1 + self.drafted) + chunks, self.ridge_tokens
-        experts = 1 - e ** ((1 - tokens) / self.expert_tokens)
-        arithmetic = (tokens * tokens + ridge * ridge) ** 0.5 - ridge
-        return [1, experts, batch, read, arithmetic, pairs, chunks > 0, admitted, 0, 0, 0, tokens]
+        units = Costs(
+            step_ms=1,
+            experts_ms=1 - e ** ((1 - tokens) / self.expert_tokens),
+            sequence_ms=batch,
+            context_token_ms=read,
+            token_ms=(tokens * tokens + ridge * ridge) ** 0.5 - ridge,
+            attention_pair_ms=pairs,
+            prefill_step_ms=chunks > 0,
+            admission_ms=admitted,
+            transfer_ms=tokens,
+        )
+        return list(units)
 
     def step_ms(self, *counts: Any) -> Any:
         """The time of a step with those arguments of `work`."""
@@ -125,8 +134,15 @@ class Requests(NamedTuple):
 class Trace(NamedTuple):
     """A run as stretches of like steps. Requests' moments count the stretches before them."""
 
-    counts: np.ndarray  # a row for each argument of `Engine.work`, then one of idle milliseconds
+    # For each stretch: the arguments of `Engine.work` in one of its steps, and how many there are.
+    batch: np.ndarray  # requests that decode
+    read: np.ndarray  # tokens read from the cache
+    chunks: np.ndarray  # prompt tokens
+    pairs: np.ndarray  # of a prompt token and one before it
+    admitted: np.ndarray
+    idle_ms: np.ndarray
     steps: np.ndarray
+    # For each request
     sent: np.ndarray
     first_token: np.ndarray
     last_token: np.ndarray
@@ -144,11 +160,14 @@ def schedule(engine: Engine, load: Load, requests: Requests | None = None) -> Tr
     preempted and must be prefilled again. Ranks are dealt requests in turn, and pool their seats
     and caches. A run of pure decode steps is taken in one stride. In a closed loop the order of
     events does not depend on the costs.
+
+    Nearly all of a search's time is spent in this loop, so its five stages share local variables.
     """
     prompts, answers, cached, arrivals = requests or _requests(load)
     count, ranks, gain, mixes = load.requests, engine.ranks, engine.tokens_a_step, engine.mixes
     seats, reserves, splits = engine.max_sequences, engine.reserves, engine.splits
-    budget, checked = max(1, engine.token_budget // ranks), (1 + engine.drafted) * mixes / ranks
+    budget = max(1, engine.token_budget // ranks)
+    checked = (1 + engine.drafted) * mixes / ranks  # what a decoding request takes of that
     capacity = max(engine.kv_capacity_tokens, max(prompts) + max(answers) + 2 * gain)
     longest_skip = ceil(load.output_tokens / gain * _LONGEST_SKIP)
     read_ms = engine.costs.context_token_ms
@@ -156,20 +175,21 @@ def schedule(engine: Engine, load: Load, requests: Requests | None = None) -> Tr
     sent = arrivals[: int(min(load.concurrency, count))]
     first_token, last_token = [0] * count, [0] * count
     lengths: list[float] = list(prompts)  # what each needs prefilled: more, once it is preempted
-    wholes = list(map(add, prompts, answers))
+    final_lengths = list(map(add, prompts, answers))
     queues: list[deque[int]] = [deque() for _ in range(ranks)]
-    prefilled: dict[int, float] = {}
-    dropped: dict[int, float] = {}
+    prefilled: dict[int, float] = {}  # the tokens done of each prompt that was cut
+    preempted: dict[int, float] = {}  # `decoded` at that moment
     # `decoded` counts the tokens that a request running since the start would have by now.
     running: dict[int, float] = {}  # its value when each ends, oldest first
-    endings: list[tuple[float, int]] = []
-    rows: list[float] = []
+    endings: list[tuple[float, int]] = []  # the same as a heap, soonest first
+    rows: list[float] = []  # the stretches' fields of `Trace`, one after another
     clock = [0.0]
     now = decoded = context = 0.0
     queued = finished = promised = preemptions = 0
     priced = cache(engine.step_ms)
 
     while finished < count:
+        # 1. Queue the requests that have arrived.
         idle = queued == finished
         if idle and sent[queued] > now:
             rows += (0, 0, 0, 0, 0, sent[queued] - now, 1)
@@ -179,16 +199,18 @@ def schedule(engine: Engine, load: Load, requests: Requests | None = None) -> Tr
             queues[queued % ranks].append(queued)
             queued += 1
 
+        # 2. Preempt the newest until every running request has room for its next tokens.
         while context + len(running) * gain > capacity:
             request, ending = running.popitem()
-            lengths[request] = wholes[request] - (ending - decoded)
+            lengths[request] = final_lengths[request] - (ending - decoded)
             context -= lengths[request]
-            promised -= wholes[request]
+            promised -= final_lengths[request]
             queues[request % ranks].appendleft(request)
             prefilled.clear()
-            dropped[request] = decoded
+            preempted[request] = decoded
             preemptions += 1
 
+        # 3. Spend what is left of each rank's budget on the prompts at the head of its queue.
         batch, read = len(running), context
         chunks = busiest = pairs = 0.0
         admitted = 0
@@ -198,13 +220,14 @@ def schedule(engine: Engine, load: Load, requests: Requests | None = None) -> Tr
             while queue and own < room and len(running) < seats:
                 request = queue[0]
                 length = lengths[request]
-                if (
-                    promised + wholes[request] if reserves else context + batch + length
-                ) >= capacity:
+                needed = promised + final_lengths[request] if reserves else context + batch + length
+                if needed >= capacity:
                     break
                 done = prefilled.pop(request, 0) or min(cached[request], length - 1)
-                if request in dropped:  # the prefix cache has what the others have not overwritten
-                    done = max(done, length - 1 - batch * (decoded - dropped.pop(request)))
+                if (
+                    request in preempted
+                ):  # the prefix cache has what the others have not overwritten
+                    done = max(done, length - 1 - batch * (decoded - preempted.pop(request)))
                 chunk = min(length - done, room - own)
                 if own and not splits and chunk < length - done:
                     break
@@ -213,19 +236,22 @@ def schedule(engine: Engine, load: Load, requests: Requests | None = None) -> Tr
                 if chunk < length - done:
                     prefilled[request] = done + chunk
                     continue
-                ending = decoded + gain * mixes + wholes[request] - length - 1
+                ending = decoded + gain * mixes + final_lengths[request] - length - 1
                 running[queue.popleft()] = ending
                 heappush(endings, (ending, request))
                 first_token[request] = first_token[request] or len(clock)
                 context += length + 1
-                promised += wholes[request]
+                promised += final_lengths[request]
                 admitted += 1
-            chunks, busiest, pairs = chunks + own, max(busiest, own), max(pairs, own_pairs * ranks)
+            chunks += own
+            busiest, pairs = max(busiest, own), max(pairs, own_pairs * ranks)
 
+        # 4. Time the step. If it only decodes, stride on to the next event.
         if chunks and not mixes:
             batch, read = 0, 0.0
         if ranks > 1:  # the busiest rank has about one request more than the mean
-            chunks, read = engine.padded(chunks, busiest), read * (1 + (ranks - 1) / (batch or 1))
+            chunks = engine.padded(chunks, busiest)
+            read *= 1 + (ranks - 1) / (batch or 1)
         step_ms, stride = priced(batch, 0, chunks, pairs, admitted) + read_ms * read, 1
         if not chunks:
             growth = batch * gain
@@ -242,31 +268,22 @@ def schedule(engine: Engine, load: Load, requests: Requests | None = None) -> Tr
         decoded += gain * stride * (mixes or not chunks)
         context += gain * stride * batch
 
+        # 5. Retire the requests that are done. In a closed loop, each user then sends another.
         while endings and endings[0][0] <= decoded:
             ending, request = heappop(endings)
             if running.get(request) == ending:  # or else it was preempted since
                 del running[request]
-                context -= wholes[request] + decoded - ending
-                promised -= wholes[request]
+                context -= final_lengths[request] + decoded - ending
+                promised -= final_lengths[request]
                 last_token[request] = len(clock) - 1
                 finished += 1
                 if len(sent) < count:
                     sent.append(max(now, arrivals[len(sent)]))
 
-    table = np.fromiter(rows, float, len(rows)).reshape(-1, 7).T
+    stretches = np.fromiter(rows, float, len(rows)).reshape(-1, 7).T
     moments = np.interp(sent, clock, np.arange(len(clock)))
-    first, last, *sizes = np.array([first_token, last_token, prompts, answers], np.int64)
-    return Trace(
-        table[:-1],
-        table[-1],
-        moments,
-        first,
-        last,
-        sizes[0],
-        sizes[1],
-        preemptions,
-        np.array(clock),
-    )
+    by_request = np.array([first_token, last_token, prompts, answers], np.int64)
+    return Trace._make([*stretches, moments, *by_request, preemptions, np.array(clock)])
 
 
 def _requests(load: Load) -> Requests:

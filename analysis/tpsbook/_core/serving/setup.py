@@ -19,10 +19,14 @@ ENGINES = {"vllm": "vllm", "sglang": "sglang", "trtllm": "trt|tensorrt"}
 LIMITS = ["max_sequences", "token_budget", "kv_capacity_tokens"]
 LAYOUTS = ["tp", "dp-ep"]
 # Optional columns that only an estimate reads, since a fit learns their effect from the runs.
-_KINDS = {"layout": "str", "memory_share": "Share", "enable_mixed_chunk": "bool"}
-_KINDS |= {"speculative_tokens": "Whole", "acceptance_rate": "Chance"}
+_KINDS = {
+    "layout": "str",
+    "memory_share": "Share",
+    "enable_mixed_chunk": "bool",
+    "speculative_tokens": "Whole",
+    "acceptance_rate": "Chance",
+}
 TECHNIQUES = list(_KINDS)
-GPUS_IN_A_NODE = 8
 
 
 @dataclass(frozen=True)
@@ -90,7 +94,7 @@ class Setup:
 
     @property
     def nodes(self) -> int:
-        return ceil(self.gpus / (self.device.node_gpus or GPUS_IN_A_NODE))
+        return ceil(self.gpus / (self.device.node_gpus or physics.GPUS_IN_A_NODE))
 
     @property
     def tokens_a_step(self) -> float:
@@ -118,9 +122,8 @@ class Setup:
 
     def caches_in(self, kv_precision: str | None) -> bool:
         """Whether a cache of that precision, if one is given, is the size of this one's."""
-        return not kv_precision or physics.kv_bits(kv_precision) == physics.kv_bits(
-            self.kv_precision
-        )
+        bits = physics.kv_bits
+        return not kv_precision or bits(kv_precision) == bits(self.kv_precision)
 
 
 def engine_named(text: str) -> str | None:

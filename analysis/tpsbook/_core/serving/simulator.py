@@ -16,12 +16,12 @@ from tpsbook._stats import significant
 
 METRICS = ["output_tokens_per_s", *LATENCY_COLUMNS]
 FAMILIES = np.array([name.split("_")[0] for name in METRICS])
-TPOT = METRICS.index("tpot_mean_ms")
+THROUGHPUT, TPOT = METRICS.index("output_tokens_per_s"), METRICS.index("tpot_mean_ms")
 PREDICTED = [name + end for name in ["requests_per_s", *METRICS] for end in ("", "_low", "_high")]
 
 _QUANTILES = np.array([0.5, 0.95, 0.99])
-_OUTSIDE = slice(Costs._fields.index("request_ms"), Costs._fields.index("transfer_ms"))
-_RULES = ["mixes", "splits", "ranks", "own_share", "drafted", "tokens_a_step"]
+_OUTSIDE = [Costs._fields.index(name) for name in ("request_ms", "tokenize_ms", "cold_start_ms")]
+_RULES = ["token_budget", "mixes", "splits", "ranks", "own_share", "drafted", "tokens_a_step"]
 _schedule = lru_cache(maxsize=256)(schedule)
 
 
@@ -37,9 +37,9 @@ def simulate(engine: Engine, load: Load) -> dict[str, float]:
         raise InputError("One request is longer than the KV cache. Shorten it, or add memory.")
     trace = schedule(engine, load)
     values = work_behind(trace, load, engine) @ [*engine.costs, 1]
-    values[0] = 1000 / values[0]
+    values[THROUGHPUT] = 1000 / values[THROUGHPUT]
     return dict(zip(METRICS, values.tolist(), strict=True)) | {
-        "requests_per_s": float(values[0] / trace.answers.mean()),
+        "requests_per_s": float(values[THROUGHPUT] / trace.answers.mean()),
         "preemptions": trace.preemptions,
     }
 
@@ -49,11 +49,14 @@ def scheduled(engine: Engine, load: Load) -> Trace:
     if np.isfinite(load.request_rate):
         return schedule(engine, load)
     longest = (load.input_tokens + load.output_tokens) * (1 + load.length_spread) + 2
-    room = engine.kv_capacity_tokens
-    reserves = (tight := room <= load.concurrency * longest) and engine.reserves
-    seats = engine.max_sequences if engine.max_sequences < load.concurrency else np.inf
-    limits = Costs(1), room if tight else np.inf, seats, engine.token_budget, reserves
-    plain = Engine(*limits, **{name: getattr(engine, name) for name in _RULES})
+    tight = engine.kv_capacity_tokens <= load.concurrency * longest
+    plain = Engine(
+        Costs(step_ms=1),
+        kv_capacity_tokens=engine.kv_capacity_tokens if tight else np.inf,
+        max_sequences=engine.max_sequences if engine.max_sequences < load.concurrency else np.inf,
+        reserves=tight and engine.reserves,
+        **{name: getattr(engine, name) for name in _RULES},
+    )
     return _schedule(plain, load)
 
 
@@ -79,7 +82,7 @@ def as_row(logs: np.ndarray, offsets: np.ndarray, output_tokens: float) -> dict[
     percentiles = logs[1:].reshape(-1, 4)[:, 1:]
     np.maximum.accumulate(percentiles, axis=1, out=percentiles)
     times = np.exp([logs, logs + np.min(offsets, axis=0), logs + np.max(offsets, axis=0)]).T
-    speed = 1000 / times[0, [0, 2, 1]]
+    speed = 1000 / times[THROUGHPUT, [0, 2, 1]]  # the longest time is the lowest speed
     values = significant([*speed / output_tokens, *speed, *times[1:].flat]).tolist()
     return dict(zip(PREDICTED, values, strict=True))
 
@@ -90,9 +93,10 @@ def work_behind(trace: Trace, load: Load, engine: Engine) -> np.ndarray:
     Throughput's row is the time for one output token. The costs only decide which requests lie at
     the percentiles.
     """
-    prices, idle = np.array([*engine.costs, 1]), trace.counts[-1]
-    work = np.column_stack(np.broadcast_arrays(*engine.work(*trace.counts[:-1]), idle))
-    work[idle > 0, :-1] = 0
+    prices = np.array([*engine.costs, 1])
+    units = engine.work(trace.batch, trace.read, trace.chunks, trace.pairs, trace.admitted)
+    work = np.column_stack(np.broadcast_arrays(*units, trace.idle_ms))
+    work[trace.idle_ms > 0, :-1] = 0
     stretches = work * trace.steps[:, None]
     elapsed = np.vstack([0 * prices, stretches.cumsum(axis=0)])
     during = np.minimum(trace.sent.astype(int), len(stretches) - 1)
@@ -105,7 +109,7 @@ def work_behind(trace: Trace, load: Load, engine: Engine) -> np.ndarray:
     decoding = elapsed[trace.last_token] - first_token
     tpot = decoding / np.maximum(trace.answers - 1, 1)[:, None]
     gaps = _statistics(*_gaps(trace, work, elapsed, engine.mixes), prices)
-    gaps[0] = decoding.sum(axis=0) / (trace.counts[0] @ trace.steps or np.nan)
+    gaps[0] = decoding.sum(axis=0) / (trace.batch @ trace.steps or np.nan)
 
     # Time outside the engine delays each user once a request, but never a Poisson arrival.
     turns = max(load.requests / load.concurrency, 1) if closed else 1
@@ -126,7 +130,7 @@ def _gaps(
     trace: Trace, work: np.ndarray, elapsed: np.ndarray, mixes: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """The work behind each kind of gap between a request's chunks, and how many there were."""
-    batch, admitted = trace.counts[0], trace.counts[4].cumsum()
+    batch, admitted = trace.batch, trace.admitted.cumsum()
     if mixes:
         return work, batch * trace.steps
     # Requests that were running before a prompt's steps wait through them as well.

@@ -19,8 +19,10 @@ TRACES = ["azure-conversation", "azure-code"]
 REQUESTS_PER_USER = 10  # as in InferenceMAX's runs
 # Chosen: enough requests for a p99 to settle, and few enough to simulate quickly.
 SETTLED_REQUESTS, MOST_REQUESTS = 1000, 5000
-_UNITS = {"concurrency": ("user", "users")}
-_UNITS["request_rate"] = ("request a second", "requests a second")
+_UNITS = {
+    "concurrency": ("user", "users"),
+    "request_rate": ("request a second", "requests a second"),
+}
 
 
 @dataclass(frozen=True)
@@ -74,13 +76,14 @@ def load_of(config: Mapping[Any, Any], gap_ms: float, turns: float = REQUESTS_PE
             "A prediction needs input_tokens, output_tokens, and concurrency or request_rate."
         )
     prompt, answer = (float(given[name]) for name in LENGTHS)
-    users, rate = (float(given.get(name, np.inf)) for name in LOADS[:2])
+    users, rate = (float(given.get(name, np.inf)) for name in ("concurrency", "request_rate"))
     requests = users * turns
     if np.isfinite(rate):
         requests = max(SETTLED_REQUESTS, REQUESTS_PER_USER * rate * answer * gap_ms / 1000)
     usual = min(requests, max(MOST_REQUESTS, 3 * given.get("concurrency", 0)))
     spread, cached = (given.get(name, 0.0) for name in ("length_spread", "prefix_share"))
-    return Load(prompt, answer, round(given.get("requests", usual)), users, rate, spread, 0, cached)
+    count = round(given.get("requests", usual))
+    return Load(prompt, answer, count, users, rate, length_spread=spread, prefix_share=cached)
 
 
 def replayed(trace: Any) -> tuple[Load, Requests]:

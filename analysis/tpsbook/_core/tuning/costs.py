@@ -56,11 +56,10 @@ class Goal:
         )
         found["feasible"], found["assured"] = fits & (overrun <= 1), fits & (at_worst <= 1)
         found["overrun"] = np.maximum(overrun, 1)
-        aims = (
-            [found["hours"], _cost(found)] if self.wants_speed else [_cost(found), found["hours"]]
-        )
+        hours, cost = found["hours"], _cost(found)
+        aim, tie = (hours, cost) if self.wants_speed else (cost, hours)
         lack = getattr(options, "peak_memory_gb", 0) * ~fits
-        return found, np.lexsort([*aims[::-1], found["overrun"], lack])
+        return found, np.lexsort([tie, aim, found["overrun"], lack])  # the last key counts most
 
 
 def _cost(found: dict[str, np.ndarray]) -> np.ndarray:

@@ -100,16 +100,16 @@ def pooled_design(work: Columns, elsewhere: bool) -> Design:
     A reader's job has one host, whatever its GPU, so that a better GPU never comes out slower.
     """
     several, network = work.gpus > 1, 1.0 * work.network_unstated
-    current, apart = ~work.older, work.site != ""
+    current, has_site = ~work.older, work.site != ""
     effects = [
         Effect("current attention", 0.3 * current, "attention", "chip"),
         Effect("current", 0.05 * current, step.ALL_COMPUTE, "chip"),
         Effect("current traffic", 0.2 * current, _TRAFFIC, "chip"),
-        Effect("site attention", 0.3 * apart, "attention", "site"),
-        Effect("site", 0.05 * apart, step.ALL_COMPUTE, "site"),
-        Effect("site traffic", 0.2 * apart, _TRAFFIC, "site"),
+        Effect("site attention", 0.3 * has_site, "attention", "site"),
+        Effect("site", 0.05 * has_site, step.ALL_COMPUTE, "site"),
+        Effect("site traffic", 0.2 * has_site, _TRAFFIC, "site"),
         Effect("site host", 0.3, "launch", "site"),
-        Effect("site method host", 0.2 * apart, "launch", "site method"),
+        Effect("site method host", 0.2 * has_site, "launch", "site method"),
         Effect("site sharding", 0.5 * work.sharded, "sharding", "site"),
         Effect("site link", 0.5 * several, {"link": 1, "overlap": -0.5}, "site"),
         Effect("method traffic", 0.2, _TRAFFIC, "method"),

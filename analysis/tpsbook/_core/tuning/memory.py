@@ -7,7 +7,7 @@ fullest is the peak.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,63 +19,90 @@ _WORKSPACE_BYTES = 2**26  # cuBLAS's, for the forward and the backward thread
 FRAGMENTATION = 1.04  # the allocator cannot fill a GPU to the last byte
 
 
-def parts_gb(w: Columns) -> np.ndarray:
+class _Moment(NamedTuple):
+    """The bytes that come and go within a step. Activations and logits are for each token."""
+
+    gradients: Any
+    activations: Any = 0
+    logits: Any = 0
+    buffers: Any = 0
+
+
+def parts_gb(work: Columns) -> np.ndarray:
     """Rows by `PARTS`, each as it stands at the peak."""
-    shards, table = np.where(w.sharded, w.gpus, 1), w.vocabulary * w.hidden
-    trained = w.trained * w.value_bytes / shards
-    gradients = trained * (1 + (w.sharding == "ddp"))  # DDP sends a copy, in buckets
-    held = np.where(w.accumulation > 1, gradients, gradients - trained)
-    # A sharded GPU gathers both tables and two layers, and makes a layer's gradients whole.
-    tables = 2 * table * (2 - w.tied)
-    gathered = tables + (2 + w.trains) * (w.weight_bytes - tables) / w.layers
-    # DeepSpeed's ZeRO-2 shards only what trains, and keeps a whole 16-bit copy of that.
-    gathered = np.where(w.sharding == "zero2", 2 * w.trained, gathered) * w.sharded
-    # Autocast makes 16-bit copies of 32-bit weights, and of each such matrix's input.
-    autocast = (w.value_bytes == 4) & ~w.sharded
-    copies = 2 * autocast * (w.trained - w.trains * table * ~w.tied)
-    kept_copies = np.where(w.checkpointing, 2 * table * (autocast & w.trains), copies)
-    recast, wide_stream = recasts(w), autocast & w.trains
+    shards = np.where(work.sharded, work.gpus, 1)
+    trained = work.trained * work.value_bytes / shards
+    frozen = ~work.trains * work.weight_bytes / np.where(work.sharding == "zero2", 1, shards)
+    optimizer = work.trained * work.state_bytes / shards
+
+    moments = np.array([np.broadcast_arrays(*each) for each in _moments(work, trained, shards)])
+    moments[:, 1:3] *= work.tokens
+    fullest = moments.sum(axis=1).argmax(axis=0)
+    gradients, activations, logits, buffers = moments[fullest, :, np.arange(len(work))].T
+    buffers += _gathered_bytes(work) + _WORKSPACE_BYTES
+    return np.array([trained + frozen, gradients, optimizer, activations, logits, buffers]).T / 1e9
+
+
+def _moments(work: Columns, trained: np.ndarray, shards: np.ndarray) -> list[_Moment]:
+    table = work.vocabulary * work.hidden
+    gradients = trained * np.where(work.sharding == "ddp", 2, 1)  # DDP sends a copy, in buckets
+    held_over = np.where(work.accumulation > 1, gradients, gradients - trained)
+    table_gradient = work.trains * table * work.value_bytes / shards
+
+    # Autocast makes 16-bit copies of 32-bit weights. Where those train, hidden states have 32 bits.
+    autocast = (work.value_bytes == 4) & ~work.sharded
+    copies = 2 * autocast * (work.trained - work.trains * table * ~work.tied)
+    wide_states = autocast & work.trains
+    kept_copies = np.where(work.checkpointing, 2 * table * wide_states, copies)
+    unpacked = 2 * work.four_bit * work.hidden * work.ffn_width
 
     # RMSNorm keeps its input in 32 bits, and its normalised form too if its scale trains.
-    norm = 4 + w.trains * np.where(wide_stream | w.gemma, 4, 2)
-    norm = np.where(w.fuses_norms | ~w.gated, 2, norm)
-    inputs = np.where(recast, w.inputs - w.trains * w.query, w.distinct_inputs)
-    masked = (w.seq_len > w.window) * ~w.fuses_norms * w.windowed_layers / w.layers
-    attention = 4 * (w.query + w.key) + masked * (2 * w.seq_len + 4 * (w.query - w.key))
-    feed_forward = np.where(w.gated, 6 - 2 * w.fuses_gates, 2) * w.wide + 6 * w.routes * w.hidden
-    layer = norm * w.normed + attention + feed_forward + 2 * (inputs + w.rank * w.matrices)
-    checkpoints = np.where(w.offloads_checkpoints, 2, w.layers)  # two are on their way
-    kept = np.where(
-        w.checkpointing, checkpoints * (2 + 2 * wide_stream) * w.hidden, w.layers * layer
-    )
-    last = (norm + 2 * w.trains) * w.hidden
-    temporary = 4 * w.hidden + 4 * w.wide * (1 + (recast & w.adapts_down & ~w.trains))
+    norm = 4 + work.trains * np.where(wide_states | work.gemma, 4, 2)
+    norm = np.where(work.fuses_norms | ~work.gated, 2, norm)
+    layer = _layer_bytes(work, norm)
+    checkpoints = np.where(work.offloads_checkpoints, 2, work.layers)  # two are on their way
+    checkpoint = np.where(wide_states, 4, 2) * work.hidden
+    layers = np.where(work.checkpointing, checkpoints * checkpoint, work.layers * layer)
+    through_head = layers + (norm + 2 * work.trains) * work.hidden
+    recasts_down = recasts(work) & work.adapts_down & ~work.trains
+    temporary = 4 * work.hidden + np.where(recasts_down, 8, 4) * work.ffn_width
+
     # The loss holds three 32-bit tensors of logits going backward; a fused one, half that.
     # One in chunks sizes them to be about as large as the hidden states.
-    words = np.where(w.chunks_loss, np.minimum(w.hidden, w.vocabulary), w.vocabulary)
-    logits = words * (np.where(w.fuses_norms, 6, 12) + 2 * w.capped)
-    unpacked = 2 * w.four_bit * w.hidden * w.wide
-    table_gradient, none = w.trains * table * w.value_bytes / shards, np.zeros(len(w))
+    words = np.where(work.chunks_loss, np.minimum(work.hidden, work.vocabulary), work.vocabulary)
+    logits = words * (np.where(work.fuses_norms, 6, 12) + 2 * work.capped)
 
-    moments = np.array(
-        [  # gradients; activations and logits, for each token; buffers
-            (held, kept + last, logits - 2 * words, copies),  # the loss, going forward
-            (held, kept + last, logits, kept_copies),  # the loss, going backward
-            (  # the last layer
-                held + table_gradient,
-                kept + w.checkpointing * layer + temporary,
-                none,
-                kept_copies + unpacked,
-            ),
-            (gradients - table_gradient * ~w.tied, layer + temporary, none, unpacked),  # the first
-            (gradients, none, none, 4 * table * (w.trains & w.tied)),  # a tied table's two uses
-        ]
+    loss_forward = _Moment(held_over, through_head, logits - 2 * words, copies)
+    loss_backward = _Moment(held_over, through_head, logits, kept_copies)
+    last_layer = _Moment(
+        held_over + table_gradient,
+        layers + work.checkpointing * layer + temporary,
+        buffers=kept_copies + unpacked,
     )
-    moments[:, 1:3] *= w.tokens
-    peak = moments[moments.sum(axis=1).argmax(axis=0), :, np.arange(len(w))].T
-    weights = trained + ~w.trains * w.weight_bytes / np.where(w.sharding == "zero2", 1, shards)
-    states, buffers = w.trained * w.state_bytes / shards, gathered + _WORKSPACE_BYTES
-    return np.array([weights, peak[0], states, peak[1], peak[2], peak[3] + buffers]).T / 1e9
+    first_layer = _Moment(
+        gradients - table_gradient * ~work.tied, layer + temporary, buffers=unpacked
+    )
+    tied_table = _Moment(gradients, buffers=4 * table * (work.trains & work.tied))  # its two uses
+    return [loss_forward, loss_backward, last_layer, first_layer, tied_table]
+
+
+def _layer_bytes(work: Columns, norm: np.ndarray) -> np.ndarray:
+    """What one layer keeps of each token for the backward pass, if a norm keeps so much a value."""
+    query, key = work.query_width, work.key_width
+    inputs = np.where(recasts(work), work.inputs - work.trains * query, work.distinct_inputs)
+    masked = (work.seq_len > work.window) * ~work.fuses_norms * work.windowed_layers / work.layers
+    attention = 4 * (query + key) + masked * (2 * work.seq_len + 4 * (query - key))
+    units = np.where(work.gated, 6 - 2 * work.fuses_gates, 2) * work.ffn_width
+    feed_forward = units + 6 * work.routes * work.hidden
+    return norm * work.normed + attention + feed_forward + 2 * (inputs + work.rank * work.matrices)
+
+
+def _gathered_bytes(work: Columns) -> np.ndarray:
+    """A sharded GPU gathers both tables and two layers, and makes a layer's gradients whole."""
+    tables = 2 * work.vocabulary * work.hidden * np.where(work.tied, 1, 2)
+    gathered = tables + (2 + work.trains) * (work.weight_bytes - tables) / work.layers
+    # DeepSpeed's ZeRO-2 shards only what trains, and keeps a whole 16-bit copy of that.
+    return np.where(work.sharding == "zero2", 2 * work.trained, gathered) * work.sharded
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,14 @@ _AS_FAST = 0.98  # among choices this close to the fastest, the one with most ro
 _ROOMY = 0.9  # a choice that fills more of the usable memory is a last resort
 _LIGHTER = ["full", "full-bf16", "lora", "qlora"]
 # Chosen: how much each kind of change disturbs a job. The first three leave what it learns alone.
-_DISTURBANCE = {"samples": 1, "gradient_checkpointing": 2, "sharding": 2}
-_DISTURBANCE |= {"method": 4, "gpus": 5, "seq_len": 8}
+_DISTURBANCE = {
+    "samples": 1,
+    "gradient_checkpointing": 2,
+    "sharding": 2,
+    "method": 4,
+    "gpus": 5,
+    "seq_len": 8,
+}
 
 
 def estimated(jobs: Sequence[Row], installation: Installation, catalog: Catalog) -> list[Row]:
@@ -84,25 +90,15 @@ def fastest(groups: list[list[Row]], installation: Installation, catalog: Catalo
 def remedies(config: Mapping[str, Any], installation: Installation, catalog: Catalog) -> list[Row]:
     """The changed jobs that fit, each with its `change` in words, the smallest change first."""
     given, now = stated(config), estimable(config, catalog)
-    samples, lighter = (
-        ceil(now["global_batch"] / now["gpus"]),
-        now["method"].replace("lora-bf16", "lora"),
+    steps = _steps(now)
+    moves = sorted(
+        _grid({name: range(len(each)) for name, each in steps.items()}), key=_disturbance
     )
-    steps: dict[str, list] = {
-        "samples": [ceil(samples / 2**halvings) for halvings in range(12)],
-        "gradient_checkpointing": [now["gradient_checkpointing"], True],
-        "sharding": [now["sharding"] if now["gpus"] > 1 else "fsdp", "fsdp"],
-        "method": [now["method"], *_LIGHTER[_LIGHTER.index(lighter) + 1 :]],
-        "gpus": [int(now["gpus"]) * 2**doublings for doublings in range(7)],
-        "seq_len": [ceil(now["seq_len"] / 2**halvings) for halvings in range(4)],
-    }
-    steps = {name: list(dict.fromkeys(values)) for name, values in steps.items()}
-    moves = sorted(_grid({name: range(len(each)) for name, each in steps.items()}), key=_size)
     jobs = []
     for move in moves:
         job = {name: steps[name][step] for name, step in move.items()}
         each = job.pop("samples")
-        accumulation = ceil(now["gradient_accumulation_steps"] * samples / each)
+        accumulation = ceil(now["gradient_accumulation_steps"] * steps["samples"][0] / each)
         batch = {"global_batch": each * job["gpus"], "gradient_accumulation_steps": accumulation}
         jobs.append(given | job | batch)
     fits = installation.memory.judge(count([now | job for job in jobs], catalog))["fits_in_memory"]
@@ -115,11 +111,26 @@ def remedies(config: Mapping[str, Any], installation: Installation, catalog: Cat
     return estimated(worded, installation, catalog)
 
 
+def _steps(job: Row) -> dict[str, list]:
+    """For each thing that could change: its value now, then those that take ever less memory."""
+    samples = ceil(job["global_batch"] / job["gpus"])
+    lighter = _LIGHTER[_LIGHTER.index(job["method"].replace("lora-bf16", "lora")) + 1 :]
+    steps: dict[str, list] = {
+        "samples": [ceil(samples / 2**halvings) for halvings in range(12)],
+        "gradient_checkpointing": [job["gradient_checkpointing"], True],
+        "sharding": [job["sharding"] if job["gpus"] > 1 else "fsdp", "fsdp"],
+        "method": [job["method"], *lighter],
+        "gpus": [int(job["gpus"]) * 2**doublings for doublings in range(7)],
+        "seq_len": [ceil(job["seq_len"] / 2**halvings) for halvings in range(4)],
+    }
+    return {name: list(dict.fromkeys(values)) for name, values in steps.items()}
+
+
 def _grid(choices: Mapping[str, Iterable]) -> list[Row]:
     return [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
 
 
-def _size(move: Row) -> float:
+def _disturbance(move: Row) -> float:
     """How much so many steps of each kind disturb a job. Halving a batch again hardly counts."""
     steps = move | {"samples": move["samples"] ** 0.01}
     return sum(steps[name] * weight for name, weight in _DISTURBANCE.items())

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from tpsbook._core import physics
 from tpsbook._core.catalog import Catalog
 from tpsbook._core.catalog.formats import format_in, weight_bits
 from tpsbook._core.columns import Row
@@ -35,17 +36,22 @@ SOFTWARE = {
     "stock": Software(),
     "tuned": Software(fuses_norms=True),
     "liger": Software(fuses_norms=True, fuses_gates=True, chunks_loss=True),
-    "unsloth": Software(*[True] * len(Software._fields)),
+    "unsloth": Software(**dict.fromkeys(Software._fields, True)),
 }
 METHODS = {
-    "full": Method(True, False, 4),
-    "full-bf16": Method(True, False, 2),
-    "lora": Method(False, False, 4),
-    "lora-bf16": Method(False, False, 2),
-    "qlora": Method(False, True, 4),
+    "full": Method(trains=True, four_bit=False, value_bytes=4),
+    "full-bf16": Method(trains=True, four_bit=False, value_bytes=2),
+    "lora": Method(trains=False, four_bit=False, value_bytes=4),
+    "lora-bf16": Method(trains=False, four_bit=False, value_bytes=2),
+    "qlora": Method(trains=False, four_bit=True, value_bytes=4),
 }
-METHOD_NAMES = {"full": "full tuning", "full-bf16": "full tuning in BF16", "lora": "LoRA"}
-METHOD_NAMES |= {"lora-bf16": "LoRA with BF16 adapters", "qlora": "QLoRA"}
+METHOD_NAMES = {
+    "full": "full tuning",
+    "full-bf16": "full tuning in BF16",
+    "lora": "LoRA",
+    "lora-bf16": "LoRA with BF16 adapters",
+    "qlora": "QLoRA",
+}
 SIZES = ["gpus", "seq_len", "global_batch"]
 USUAL = {"gpus": 1, "method": "lora"}  # for a job, where a run's must be stated
 MATRICES = ("q", "k", "v", "o", "gate", "up", "down")
@@ -81,11 +87,8 @@ def nearest_method(name: object) -> Method | None:
 def spelled(job: Mapping[str, Any]) -> Row:
     """What a job states, with one spelling for each setting, and the defaults for the rest."""
     given = stated(job)
-    return (
-        DEFAULTS
-        | given
-        | {name: spell(given[name]) for name, spell in SPELLINGS.items() if name in given}
-    )
+    respelled = {name: spell(given[name]) for name, spell in SPELLINGS.items() if name in given}
+    return DEFAULTS | given | respelled
 
 
 def check_settings(job: Row) -> None:
@@ -108,7 +111,7 @@ def estimable(config: Mapping[str, Any], catalog: Catalog) -> Row:
     if not catalog.known_model(job["model"]).params_b:
         raise InputError(f"The catalog's entry for {job['model']} needs params_b.")
     sheet = catalog.known_device(job["gpu"])
-    if sheet.vendor in ("apple", "raspberry-pi") or sheet.kind == "cpu":
+    if physics.lacks_cuda_or_rocm(sheet):
         raise InputError(f"The estimate is for CUDA or ROCm, which {sheet.name} does not run.")
     if not (sheet.bf16_tflops and sheet.bandwidth_gb_per_s and sheet.memory_gb):
         raise InputError(

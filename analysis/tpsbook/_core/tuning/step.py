@@ -17,12 +17,13 @@ import numpy as np
 from tpsbook._core import physics
 from tpsbook._core.columns import Columns
 from tpsbook._core.effects import Design, Effect
-from tpsbook._core.tuning.work import NODE_GPUS, recasts
+from tpsbook._core.tuning.work import recasts
 
 COMPUTE = ["matmul", "attention", "activations", "weights", "stragglers", "spill"]
 TERMS = [*COMPUTE, "link", "network", "launch", "sharding", "update"]
 NAMES = [*TERMS, "cache", "overlap", "queue"]
-_SPILL, _UPDATE, _CACHE, _OVERLAP, _QUEUE = map(NAMES.index, ["spill", "update", *NAMES[-3:]])
+_SPILL, _UPDATE, _CACHE = map(NAMES.index, ["spill", "update", "cache"])
+_OVERLAP, _QUEUE = map(NAMES.index, ["overlap", "queue"])
 _COMPUTE, _LINK, _HOST = (
     [TERMS.index(name) for name in group]
     for group in (COMPUTE, ["link", "network"], ["launch", "sharding"])
@@ -61,55 +62,68 @@ def design(work: Columns, more: Sequence[Effect]) -> Design:
     return Design(work, NAMES, [*effects, *more], timing)
 
 
-def amounts(w: Columns) -> np.ndarray:
-    """How much of each term a step holds, then the megabytes that would have to stay in cache.
-
-    Bytes and kernels are those of each operation in transformers' and PEFT's layers.
-    """
-    again, adapted, recast = w.checkpointing, ~w.trains, recasts(w)
-    matmul = (2 + w.trains) * (w.body_flops + w.head_flops) + again * w.body_flops
-    matmul += adapted * (3 + again) * 2 * w.trained * w.body_flops / (2 * w.params)
-
-    fused = np.where(w.fuses_norms, 1 / 6, 1)
-    narrow = (3.3 + again) * (fused * (36 * w.normed + 20 * (w.query + w.key)) + 12 * w.hidden)
-    wide = (3.3 + again) * (
-        np.where(w.gated, 16 - 6 * w.fuses_gates, 8) * w.wide + 12 * w.routes * w.hidden
-    )
-    adapters = (
-        adapted * (2.3 + again) * (2 * w.inputs + np.where(w.fuses_adapters, 4, 12) * w.outputs)
-    )
-    casts = recast * (2 + again) * np.where(adapted, 12 * w.inputs, 48 * w.hidden)
-    logits = w.vocabulary * (np.where(w.fuses_norms, 16, 44) + 26 * w.capped)
-    kernels = 97 + 22 * (w.norms - 2) + 40 * (w.routes > 0) + 140 * w.four_bit
-    kernels = kernels + w.matrices * (np.where(adapted, 10, 4) + np.where(adapted, 8, 4) * recast)
-
-    # Sharding scatters gradients, and gathers the weights for each pass; ZeRO-2, what trains, once.
-    gathered = np.where(w.sharding == "zero2", 2 * w.trained, 2 * w.weight_bytes)
-    sent = physics.all_gather_bytes(gathered + 2 * w.trained, w.gpus)
-    summed = physics.all_reduce_bytes(w.value_bytes * w.trained, w.gpus) / w.accumulation
-    sent, nodes = np.where(w.sharded, sent, summed), np.ceil(w.gpus / NODE_GPUS)
+def amounts(work: Columns) -> np.ndarray:
+    """How much of each term a step holds, then the megabytes that would have to stay in cache."""
+    again = work.checkpointing  # 1 where the forward pass is repeated
+    matmul = (2 + work.trains) * (work.body_flops + work.head_flops) + again * work.body_flops
+    matmul += ~work.trains * (3 + again) * work.trained * work.body_flops / work.params
+    pairs = work.pair_flops * work.padding * work.seq_len / 2
+    weight_bytes = 2 + 2.5 * work.four_bit + 6 * (recasts(work) & work.trains)
+    traffic, cacheable = _activation_bytes(work)
+    sent, nodes = _sent_bytes(work), np.ceil(work.gpus / physics.GPUS_IN_A_NODE)
     # An update writes, measures and clips the gradients, then reads four values and writes three.
-    update = (
-        (7 * w.value_bytes + 2 * w.state_bytes)
-        * w.trained
-        / np.where(w.sharded, w.gpus, 1)
-        / w.accumulation
-    )
+    updated = work.trained / np.where(work.sharded, work.gpus, 1) / work.accumulation
+    update = (7 * work.value_bytes + 2 * work.state_bytes) * updated
     amount = {
-        "matmul": w.tokens * matmul / 1e12,
-        "attention": w.tokens * (3 + again) * w.pair_flops * w.padding * w.seq_len / 2 / 1e12,
-        "activations": w.tokens * (w.layers * (narrow + wide + adapters + casts) + logits) / 1e9,
-        "weights": (2 + again) * w.params * (2 + 2.5 * w.four_bit + 6 * (recast & w.trains)) / 1e9,
-        "stragglers": w.tokens * matmul / 1e12 * np.sqrt(nodes - 1),
-        "spill": w.tokens * w.layers * narrow / 1e9,
+        "matmul": work.tokens * matmul / 1e12,
+        "attention": work.tokens * (3 + again) * pairs / 1e12,
+        "activations": work.tokens * traffic / 1e9,
+        "weights": (2 + again) * work.params * weight_bytes / 1e9,
+        "stragglers": work.tokens * matmul / 1e12 * np.sqrt(nodes - 1),
+        "spill": work.tokens * cacheable / 1e9,
         "link": sent / 1e9,
         "network": sent / 1e9 * (nodes > 1),
-        "launch": w.layers * kernels * (1 + again) / 1e6,  # Python drives each forward pass
-        "sharding": w.layers * w.sharded / 1e3,
+        "launch": work.layers
+        * _kernels(work)
+        * (1 + again)
+        / 1e6,  # Python drives each forward pass
+        "sharding": work.layers * work.sharded / 1e3,
         "update": update / 1e9,
-        "cache": w.tokens * w.hidden * 2 * 3 / 1e6,  # two 16-bit inputs and an output
+        "cache": work.tokens * work.hidden * 2 * 3 / 1e6,  # two 16-bit inputs and an output
     }
     return np.column_stack([amount[name] for name in NAMES[: len(amount)]])
+
+
+def _activation_bytes(work: Columns) -> tuple[np.ndarray, np.ndarray]:
+    """What a token's elementwise operations move, and the part that is narrow enough to be cached.
+
+    The bytes are those of each operation in transformers' and PEFT's layers.
+    """
+    again, adapted = work.checkpointing, ~work.trains
+    norms_and_rotary = 36 * work.normed + 20 * (work.query_width + work.key_width)
+    narrow = np.where(work.fuses_norms, 1 / 6, 1) * norms_and_rotary + 12 * work.hidden
+    units = np.where(work.gated, 16 - 6 * work.fuses_gates, 8) * work.ffn_width
+    wide = units + 12 * work.routes * work.hidden
+    adapters = adapted * (2 * work.inputs + np.where(work.fuses_adapters, 4, 12) * work.outputs)
+    casts = recasts(work) * np.where(adapted, 12 * work.inputs, 48 * work.hidden)
+    layer = (3.3 + again) * (narrow + wide) + (2.3 + again) * adapters + (2 + again) * casts
+    logits = work.vocabulary * (np.where(work.fuses_norms, 16, 44) + 26 * work.capped)
+    return work.layers * layer + logits, work.layers * (3.3 + again) * narrow
+
+
+def _kernels(work: Columns) -> np.ndarray:
+    """The kernels that one layer launches, counted in the same way."""
+    for_a_matrix = np.where(work.trains, 4, 10) + recasts(work) * np.where(work.trains, 4, 8)
+    fixed = 97 + 22 * (work.norms - 2) + 40 * (work.routes > 0) + 140 * work.four_bit
+    return fixed + work.matrices * for_a_matrix
+
+
+def _sent_bytes(work: Columns) -> np.ndarray:
+    """Sharding scatters gradients and gathers weights for each pass; ZeRO-2, what trains, once."""
+    gathered = np.where(work.sharding == "zero2", 2 * work.trained, 2 * work.weight_bytes)
+    sharded = physics.all_gather_bytes(gathered + 2 * work.trained, work.gpus)
+    summed = physics.all_reduce_bytes(work.value_bytes * work.trained, work.gpus)
+    return np.where(work.sharded, sharded, summed / work.accumulation)
 
 
 def priors(work: Columns) -> tuple[np.ndarray, np.ndarray]:

@@ -26,7 +26,6 @@ from tpsbook._core.tuning.settings import (
 )
 
 _BEFORE_BF16 = ("maxwell", "pascal", "volta", "turing", "gcn")
-NODE_GPUS = 8
 # Gbit/s a node, if unstated: the bundled clusters' for linked GPUs, and one port for the rest.
 _FAST_NETWORK, _PLAIN_NETWORK = 1600, 100
 
@@ -60,19 +59,20 @@ def recasts(work: Columns) -> np.ndarray:
 def _step(job: Row, facts: Row) -> Row:
     gpus, seq_len, batch = (float(job.get(name, np.nan)) for name in SIZES)
     rank = 0.0 if facts["trains"] else float(job["lora_rank"])
-    sharding, spans_nodes = "" if gpus == 1 else job["sharding"], gpus > NODE_GPUS
+    sharding = "" if gpus == 1 else job["sharding"]
+    spans_nodes = gpus > physics.GPUS_IN_A_NODE
     network = job.get("network_gbit_per_s") or facts["usual_network"]
     network = float(network) if spans_nodes else np.nan
     checkpointing = bool(job["gradient_checkpointing"])
     software = SOFTWARE.get(job["software"], SOFTWARE["stock"])
     spared = facts["four_bit"] and not software.quantizes_experts
+    # Adam has two moments. In 8 bits, each block of 256 has a 32-bit scale.
+    moment_bytes = 1 + 4 / 256 if job["optimizer"] == "adamw-8bit" else facts["value_bytes"]
     return software._asdict() | {
         "method": job.get("method", ""),
         "software": job["software"],
         "weight_bytes": facts["weight_bytes"] + spared * facts["saved_on_experts"],
-        # Adam's two moments. In 8 bits, each block of 256 has a 32-bit scale.
-        "state_bytes": 2
-        * (1 + 4 / 256 if job["optimizer"] == "adamw-8bit" else facts["value_bytes"]),
+        "state_bytes": 2 * moment_bytes,
         "gpus": gpus,
         "seq_len": seq_len,
         "job_tokens": seq_len * batch,
@@ -96,12 +96,13 @@ def _datasheet(catalog: Catalog, name: str) -> dict[str, Any]:
     sheet = device(name, catalog)
     named = re.search(r"(\d+) ?gi?b", name.lower())
     sized = replace(sheet, memory_gb=sheet.memory_gb or (float(named[1]) if named else None))
+    unstated_link = physics.PCIE_GB_PER_S if sheet.link == "PCIe" else np.nan
     return {
         "gpu": sheet.name,
         "chip": f"{sheet.family or sheet.name} {sheet.kind}",
         "tflops": physics.peak_flops(sheet) / 1e12,
         "bandwidth": sheet.bandwidth_gb_per_s or np.nan,
-        "link": (sheet.link_gb_per_s or (64 if sheet.link == "PCIe" else np.nan)) / 2,
+        "link": (sheet.link_gb_per_s or unstated_link) / 2,  # one way
         "nvidia": sheet.vendor in ("nvidia", None),
         "lacks_bf16": str(sheet.family).startswith(_BEFORE_BF16),
         "nvlink": sheet.link == "NVLink",
@@ -119,45 +120,39 @@ def _shape(catalog: Catalog, name: str, method: str, targets: str) -> dict[str, 
     if model.params_b and model.layers and model.hidden:
         basis = "catalog"
     model = physics.with_typical_shape(replace(model, params_b=total or 7, active_params_b=active))
-    costs = nearest_method(method) or METHODS["lora"]
-    facts = _architecture(model, costs.four_bit, "all-linear" if costs.trains else targets)
-    return {"name": model.name, "basis": basis, **costs._asdict(), **facts}
+    tuning = nearest_method(method) or METHODS["lora"]
+    facts = _architecture(model, tuning.four_bit, "all-linear" if tuning.trains else targets)
+    return {"name": model.name, "basis": basis, **tuning._asdict(), **facts}
 
 
 @lru_cache(1024)
 def _architecture(model: Any, four_bit: bool, targets: str) -> dict[str, Any]:
-    """Widths are in values a token and layer. `inputs` and `outputs` are the trained matrices'."""
+    """Widths are in values a token and layer."""
     family = re.sub(r"[\W_]", "", f"{model.family} {model.name}".lower())
-    hidden, gated = model.hidden, model.gated is not False
-    wide = model.feed_forward or (8 / 3 if gated else 4) * hidden
+    gated = model.gated is not False
+    ffn = model.feed_forward or (8 / 3 if gated else 4) * model.hidden
     query, key = model.heads * model.head_dim, model.kv_heads * model.head_dim
-    sizes = [(hidden, query), (hidden, key), (hidden, key), (query, hidden)]
-    sizes += [(hidden, wide), (hidden, wide), (wide, hidden)]
-    chosen = {*targets.split(",")} & {*MATRICES} or {*MATRICES}
-    matrices = dict(zip(MATRICES, sizes, strict=True))
-    trained = {name: matrices[name] for name in chosen if gated or name != "gate"}
-    inputs, outputs = np.reshape(list(trained.values()), (-1, 2)).sum(axis=0, dtype=float)
-    # q, k and v read one tensor, as do gate and up; o reads what attention keeps anyway.
-    shared = hidden * (bool(chosen & {"q", "k", "v"}) + bool(chosen & {"gate", "up"}))
-    experts, routes = model.experts or 1, model.active_experts or 1
-    other_experts = hidden * (experts - 1) + wide * (experts / routes - 1)
     sandwich = bool(re.search(r"gemma[234](?!b)", family))  # norms after each block, too
     head_norms = bool(re.search(r"qwen3|gemma[34]|olmo[2e3]|exaone4", family))
     unwindowed = replace(model, sliding_layers=None)  # a mask hides the work but does not save it
-    return {
-        "targets": targets,
+    plain, packed = (physics.part_bytes(model, each) for each in ("bf16", "nf4"))
+    return _trained_matrices(model, targets, query, key, ffn) | {
         "params": 1e9 * model.params_b,
-        "weight_bytes": physics.weight_bytes(model, "nf4" if four_bit else "bf16"),
-        "saved_on_experts": physics.part_bytes(model, "bf16").experts
-        - physics.part_bytes(model, "nf4").experts,
+        "weight_bytes": sum(packed if four_bit else plain),
+        "saved_on_experts": plain.experts - packed.experts,
         "body_flops": physics.body_flops(model),
         "head_flops": physics.head_flops(model),
         "pair_flops": 2 * physics.prompt_attention_flops(unwindowed, 1),
         "padding": np.ceil(model.head_dim / 32) * 32 / model.head_dim,  # as attention kernels do
-        **{name: getattr(model, name) for name in ("layers", "hidden", "vocabulary")},
-        **{"wide": wide, "query": query, "key": key, "gated": gated},
+        "layers": model.layers,
+        "hidden": model.hidden,
+        "vocabulary": model.vocabulary,
+        "ffn_width": ffn,
+        "query_width": query,
+        "key_width": key,
+        "gated": gated,
         "tied": bool(model.tied_embeddings),
-        "routes": routes * (model.active_params_b is not None),
+        "routes": (model.active_experts or 1) if model.active_params_b else 0,  # experts a token
         "window": model.sliding_window or np.inf,
         "windowed_layers": model.sliding_layers or 0,
         "context": model.context_window or np.inf,
@@ -165,12 +160,38 @@ def _architecture(model: Any, four_bit: bool, targets: str) -> dict[str, Any]:
         "gemma": "gemma" in family,
         "capped": sandwich and not head_norms,  # Gemma 2 passes its logits through tanh
         "norms": 2 + 2 * sandwich + 2 * head_norms,
-        "normed": (2 + 2 * sandwich) * hidden + head_norms * (query + key),
-        **{"matrices": len(trained), "inputs": inputs, "outputs": outputs},
-        "distinct_inputs": shared + wide * ("down" in chosen),
+        "normed": (2 + 2 * sandwich) * model.hidden + head_norms * (query + key),  # their widths
+    }
+
+
+def _trained_matrices(model: Any, targets: str, query: int, key: int, ffn: float) -> Row:
+    """How many of a layer's matrices train, and the widths of all their `inputs` and `outputs`."""
+    hidden = model.hidden
+    shapes = {
+        "q": (hidden, query),
+        "k": (hidden, key),
+        "v": (hidden, key),
+        "o": (query, hidden),
+        "gate": (hidden, ffn),
+        "up": (hidden, ffn),
+        "down": (ffn, hidden),
+    }
+    chosen = {*targets.split(",")} & {*MATRICES} or {*MATRICES}
+    trained = chosen - {"gate"} if model.gated is False else chosen
+    inputs, outputs = np.reshape([shapes[name] for name in trained], (-1, 2)).sum(0, float)
+    # q, k and v read one tensor, as do gate and up; o reads what attention keeps anyway.
+    shared = hidden * (bool(chosen & {"q", "k", "v"}) + bool(chosen & {"gate", "up"}))
+    experts, routes = model.experts or 1, model.active_experts or 1
+    other_experts = hidden * (experts - 1) + ffn * (experts / routes - 1)
+    in_experts = len(trained & {"gate", "up", "down"})
+    return {
+        "targets": targets,
+        "matrices": len(trained),
+        "inputs": inputs,
+        "outputs": outputs,
+        "distinct_inputs": shared + ffn * ("down" in chosen),
         "adapts_down": "down" in chosen,
-        "values_per_rank": model.layers
-        * (inputs + outputs + other_experts * len(trained.keys() & {"gate", "up", "down"})),
+        "values_per_rank": model.layers * (inputs + outputs + other_experts * in_experts),
     }
 
 

@@ -9,10 +9,23 @@ from tpsbook import tables
 from tpsbook._readers._document import Document, Found, Record, amount, positive
 from tpsbook._readers.formats import llama_bench
 
-_MARKDOWN = {"pp": "pp", "tg": "tg", "b": "pl", "t_pp_s": "t_pp"}
-_MARKDOWN |= {"s_pp_t/s": "speed_pp", "s_tg_t/s": "speed_tg"}
-_SETTINGS = ["n_batch", "n_ubatch", "flash_attn", "n_gpu_layers", "n_threads"]
-_SETTINGS += ["is_pp_shared", "is_tg_separate"]
+_MARKDOWN = {
+    "pp": "pp",
+    "tg": "tg",
+    "b": "pl",
+    "t_pp_s": "t_pp",
+    "s_pp_t/s": "speed_pp",
+    "s_tg_t/s": "speed_tg",
+}
+_SETTINGS = [
+    "n_batch",
+    "n_ubatch",
+    "flash_attn",
+    "n_gpu_layers",
+    "n_threads",
+    "is_pp_shared",
+    "is_tg_separate",
+]
 _FILE = re.compile(r"(?:tensors from|-m|--model) (\S+\.gguf)")
 
 

@@ -6,8 +6,18 @@ import re
 from tpsbook._readers._document import Document, Found, Record, at, known, positive
 from tpsbook._readers.formats import vllm
 
-_SETTINGS = ["mtp", "spec_decoding", "ep", "dp_attention", "disagg", "prefill_gpus"]
-_SETTINGS += ["pp", "pcp_size", "dcp_size", "kv_offloading"]
+_SETTINGS = [
+    "mtp",
+    "spec_decoding",
+    "ep",
+    "dp_attention",
+    "disagg",
+    "prefill_gpus",
+    "pp",
+    "pcp_size",
+    "dcp_size",
+    "kv_offloading",
+]
 # "hw" names a pool of machines, such as b200-trt or cluster:mi355x-amds.
 _POOL = re.compile(r"^cluster:|(?<=\d\d[\dx])-(?!nvl|pcie).*")
 

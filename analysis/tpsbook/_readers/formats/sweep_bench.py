@@ -3,8 +3,13 @@
 from tpsbook._readers._document import Document, Found
 from tpsbook._readers.formats import batched_bench, llama_bench
 
-_COLUMNS = {"pp": "prompt_tokens", "tg": "output_tokens", "n_kv": "depth_tokens"}
-_COLUMNS |= {"s_pp_t/s": "prefill_tokens_per_s", "s_tg_t/s": "decode_tokens_per_s"}
+_COLUMNS = {
+    "pp": "prompt_tokens",
+    "tg": "output_tokens",
+    "n_kv": "depth_tokens",
+    "s_pp_t/s": "prefill_tokens_per_s",
+    "s_tg_t/s": "decode_tokens_per_s",
+}
 
 
 def read(document: Document) -> Found | None:
