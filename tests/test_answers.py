@@ -139,6 +139,47 @@ def test_an_edge_question_without_a_model_does_not_invent_one():
     assert "dense 3B" not in text and "The first token comes after" in text
 
 
+def test_a_device_sold_in_several_sizes_is_taken_at_the_least_and_says_so():
+    open_size, least = (
+        tpsbook.ask("edge", device=name, model="Qwen3-8B") for name in ("M4 Pro", "M4 Pro 24GB")
+    )
+    assert open_size.best["usable_gb"] == least.best["usable_gb"]
+    assert "taken to be 24 GB" in open_size.text
+    assert "taken to be" not in least.text
+
+
+@pytest.mark.parametrize(
+    ("chapter", "asked", "reason"),
+    [
+        ("edge", {"device": "M4 Pro", "precision": "fp8"}, "that format has no kernels there"),
+        ("edge", {"device": "Board"}, "no datasheet or run shows that much room"),
+        ("quantization", {"hardware": "Board"}, "the catalog needs the device's memory_gb."),
+        ("quantization", {"hardware": "RTX 4060", "model": "Kimi-K2"}, "No format of usable"),
+        ("methods", {"gpu": "T4", "model": "Kimi-K2"}, "Nor would 64 times the GPUs make room"),
+    ],
+)
+def test_an_answer_with_no_choice_gives_the_reason(tmp_path, chapter, asked, reason):
+    own = tmp_path / "catalog.yaml"
+    own.write_text("devices: {name: Board, kind: edge, bandwidth_gb_per_s: 50}")
+    answer = tpsbook.ask(chapter, **{"model": "Qwen3-8B", "catalog_file": str(own)} | asked)
+    assert answer.best is None
+    assert reason in answer.text
+
+
+def test_llama_cpp_is_not_passed_off_as_an_answer_for_several_users():
+    answer = tpsbook.ask("quantization", model="Qwen3-8B", hardware="M4 Max", concurrency=8)
+    assert "tokens/s for one user" in answer.text
+    assert "not for 8 at once" in answer.warnings[0]
+
+
+def test_a_job_at_api_prices_costs_its_tokens():
+    job = {"batch_requests": 10**6, "deadline_hours": 8, "input_tokens": 1500, "output_tokens": 300}
+    answer = tpsbook.ask(
+        "sizing", model="Llama-3.1-8B", gpu="H100", api_prices="input=0.1,output=0.2", **job
+    )
+    assert f"and the job ${1500 * 0.1 + 300 * 0.2:.0f}." in answer.text
+
+
 def test_a_tuning_answer_names_its_method():
     assert " is LoRA on " in tpsbook.ask("finetune").text
 

@@ -53,6 +53,10 @@ KIMI = config("kimi_k2", 61, 7168, 64, 64, 163840, intermediate_size=18432, firs
 KIMI |= {"kv_lora_rank": 512, "q_lora_rank": 1536, "v_head_dim": 128, "tie_word_embeddings": False}
 KIMI |= {"qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "moe_intermediate_size": 2048}
 KIMI |= {"n_routed_experts": 384, "n_shared_experts": 1, "num_experts_per_tok": 8}
+LINEAR = KIMI | config("kimi_linear", 27, 2304, 32, 32, 163840, intermediate_size=9216)
+LINEAR |= {"q_lora_rank": None, "n_routed_experts": 256, "moe_intermediate_size": 1024}
+LINEAR["linear_attn_config"] = {"head_dim": 128, "num_heads": 32}
+LINEAR["linear_attn_config"]["full_attn_layers"] = [4, 8, 12, 16, 20, 24, 27]
 
 
 @pytest.mark.parametrize(
@@ -63,6 +67,7 @@ KIMI |= {"n_routed_experts": 384, "n_shared_experts": 1, "num_experts_per_tok": 
         (LFM, 1.17, 6 * 2 * 8 * 64 * 2),
         (SHARED, 7.46, 4 * 2 * 2 * 512 * 2),
         (V4, 284, (21 * 128 + 20 * 4) * 2),
+        (LINEAR, 49.1, 7 * 576 * 2),
     ],
     ids=lambda each: each["model_type"] if isinstance(each, dict) else "",
 )
@@ -70,6 +75,18 @@ def test_hybrids_and_shared_and_compressed_caches(tmp_path, content, params_b, k
     model = read(tmp_path, content)
     assert model.params_b == pytest.approx(params_b, rel=0.003)
     assert model.kv_bytes_per_token == kv_bytes
+
+
+def test_searched_layers_each_have_their_own_heads_and_width(tmp_path):
+    blocks = [
+        {"attention": {"n_heads_in_group": group}, "ffn": {"ffn_mult": times}}
+        for group, times in [(4, 5.25), (None, 1.5), (16, None)]
+    ]
+    model = read(tmp_path, LLAMA | {"num_hidden_layers": 3, "block_configs": blocks})
+    attention = 2 * 4096 * (4096 + 8 * 128) + 2 * 4096 * (4096 + 2 * 128)
+    feed_forward, tables = 3 * 4096 * (14336 + 4096), 2 * 128256 * 4096
+    assert 1e9 * model.params_b == pytest.approx(attention + feed_forward + tables, rel=0.001)
+    assert model.kv_bytes_per_token == 2 * (8 + 2) * 128 * 2
 
 
 def test_embeddings_by_layer_are_held_but_not_read(tmp_path):
@@ -90,6 +107,7 @@ def groups(bits, kind, size, **more):
 
 
 ATTENTION = [f"model.language_model.layers.{n}.self_attn*" for n in range(60)]
+MIXED = {"model.layers.*.mlp": {"quant_algo": "NVFP4"}, "*.self_attn": {"quant_algo": "FP8"}}
 NOT_EXPERTS = ["re:.*self_attn.*", "re:.*shared_experts.*", r"re:.*mlp\.(gate|up|down)_proj.*"]
 
 
@@ -101,8 +119,9 @@ NOT_EXPERTS = ["re:.*self_attn.*", "re:.*shared_experts.*", r"re:.*mlp\.(gate|up
         (LLAMA, {"quant_method": "bitsandbytes", "load_in_8bit": True}, "w8a16", 9.08),
         (LLAMA, {"quant_method": "fp8", "ignored_layers": ["model.layers.1.*"]}, "fp8", 9.30),
         (V4 | {"expert_dtype": "fp4"}, {"quant_method": "fp8"}, "mxfp4", 155),
+        (LLAMA, {"quant_algo": "MIXED_PRECISION", "quantized_layers": MIXED}, "nvfp4", 6.61),
     ],
-    ids=["kimi", "gemma", "bnb", "one layer", "v4"],
+    ids=["kimi", "gemma", "bnb", "one layer", "v4", "mixed"],
 )
 def test_a_checkpoint_is_sized_by_what_is_quantized(
     tmp_path, content, quantization, precision, size_gb

@@ -122,7 +122,7 @@ def test_cached_tokens_are_the_prefix_share_unless_one_is_asked(tmp_path):
     ],
 )
 def test_a_catalog_that_could_be_misread_is_refused(save, name, text, words):
-    with pytest.raises(InputError, match=words):
+    with pytest.raises(InputError, match=rf"{words}.*\.$"):
         catalog.load(save(name, text))
 
 

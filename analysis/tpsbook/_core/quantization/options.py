@@ -58,10 +58,19 @@ class Case:
     small_cache: bool
     catalog: Catalog
 
+    def missing_facts(self) -> list[str]:
+        """What the catalog would have to add before any format could be estimated."""
+        facts = {
+            "the model's layers and heads": self.model.cached_values,
+            "the device's memory_gb": self.device.memory_gb,
+            "the device's bandwidth_gb_per_s": self.device.bandwidth_gb_per_s,
+        }
+        return [name for name, known in facts.items() if not known]
+
     def options(self) -> list[Row]:
         """A row for each format, the widest of each engine first; none if facts are missing."""
-        model, device = self.model, self.device
-        if not (model.cached_values and device.bandwidth_gb_per_s and device.memory_gb):
+        device = self.device
+        if self.missing_facts():
             return []
         # vLLM has kernels for narrow formats only on the GPUs that can at least read FP8.
         recent = bool(device.bf16_tflops) and physics.support(device, "fp8") != "no"

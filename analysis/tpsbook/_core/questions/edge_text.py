@@ -105,8 +105,8 @@ class Sentences:
         verdict = "does not fit" if too_large else "is not known to fit"
         if isnan(row["usable_gb"]):
             return (
-                f"{verdict}: it needs {fmt.number(row['memory_gb'])} GB, more than has been seen "
-                "to run there. Set memory_gb to what the device can spare."
+                f"{verdict}: it needs {fmt.number(row['memory_gb'])} GB, and no datasheet or run "
+                "shows that much room. Set memory_gb to what the device can spare."
             )
         need, usable = distinct(row["memory_gb"], row["usable_gb"])
         lack = f"{verdict}: it needs {need} GB, and {usable} GB are usable{self._in_gib(row)}."

@@ -46,7 +46,7 @@ class Question:
         )
         subject = f"{case.model.name} on {case.device.name}"
         if not options:
-            lack = "the model's layers and heads, and the device's memory and bandwidth"
+            lack = fmt.join(case.missing_facts())
             return Answer.of(
                 [[f"To choose a format for {subject}, the catalog needs {lack}."]], None, []
             )

@@ -92,9 +92,7 @@ class Sentences:
         if self.demand.job and not isnan(most):
             span = fmt.span([3600 * best["hours_low"], 3600 * best["hours_high"]], fmt.duration)
         elif isnan(most):
-            span = (
-                f"{fmt.count(least, 'GPU')} or more: a slow one would miss the limits at any size"
-            )
+            span = f"{fmt.count(least, 'GPU')} or more: at the slow end, no fleet keeps the limits"
         towards = ", pulled towards your runs" if has_own_runs else ""
         return [
             f"This is an estimate for a typical installation{towards}.",
