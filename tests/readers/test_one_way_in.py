@@ -90,12 +90,29 @@ def test_a_guessed_unit_of_time_follows_the_gaps_and_is_in_the_answer(save, step
         ("time_s,isl,osl\n0,9,9\n1714760146,9,9\n1714760147,9,9\n", "gap of .* before request 2"),
         ("time,isl,osl\n1970-01-01,9,9\n2024-05-01 10:00:00,9,9\n2024-05-01 10:00:01,9,9\n", "gap"),
         ("time_s,isl,osl,cached_tokens\n0,9,9,90\n1,9,9,0\n", "a part of the prompt"),
+        ("time,isl,osl\n46357.37500,9,9\n46357.37501,9,9\n46357.37503,9,9\n", "or days"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_trace_that_could_be_misread_is_refused(save, text, words):
     with pytest.raises(InputError, match=words):
         serving.read_trace(save("trace.txt", text))
+
+
+@pytest.mark.parametrize(
+    ("gap", "shown", "remark"),
+    [
+        ("250ms", "%Y-%m-%d %H:%M", "at least 60 s apart, so about 240 requests"),
+        ("250ms", "%Y-%m-%d %H:%M:%S", "at least 1 s apart, so about 4 requests"),
+        ("250ms", "%Y-%m-%d %H:%M:%S.%f", None),
+        ("5s", "%Y-%m-%d %H:%M:%S", None),
+    ],
+)
+def test_times_so_rounded_that_they_make_bursts_are_doubted(save, gap, shown, remark):
+    times = pd.date_range("2026-01-05", periods=720, freq=gap).strftime(shown)
+    text = "time,isl,osl\n" + "".join(f"{time},300,40\n" for time in times)
+    notices = serving.read_trace(save("trace.csv", text)).attrs["notices"]
+    assert [remark in notice for notice in notices] == ([True] if remark else [])
 
 
 def test_burstgpt_is_in_seconds(save):

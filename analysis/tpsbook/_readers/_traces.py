@@ -26,6 +26,7 @@ _HEADINGS = {
 _MOONCAKE = {"timestamp", "inputlength", "outputlength"}
 _BURSTGPT = {"timestamp", "requesttokens", "responsetokens"}
 _LONGEST_REQUEST, _DAY_S, _ENOUGH_GAPS = 1e8, 86_400, 20
+_AT_ONCE = 3  # chosen: so many requests for each rounded time make bursts of their own
 
 
 def read_requests(source: Path | pd.DataFrame, notices: list[str]) -> pd.DataFrame:
@@ -38,6 +39,7 @@ def read_requests(source: Path | pd.DataFrame, notices: list[str]) -> pd.DataFra
     trace = pd.DataFrame({name: _tokens(table[heading]) for name, heading in headings.items()})
     trace.insert(0, "arrival_s", _seconds(table, time, notices))
     _check_gaps(trace.arrival_s, notices)
+    _check_rounding(trace.arrival_s, notices)
     if cached:
         trace["cached_tokens"] = _tokens(table[cached].fillna(0))
         within = "a part of the prompt: add the cached tokens to the prompts' lengths"
@@ -141,6 +143,11 @@ def _seconds(table: pd.DataFrame, name: str, notices: list[str]) -> pd.Series:
 def _unstated_unit(since: pd.Series, headings: set[str], notices: list[str]) -> float:
     """The units in a second, where a layout or the size of the gaps leaves little doubt."""
     gap, rename = since.max() / (len(since) - 1), "rename its times to arrival_s or arrival_ms"
+    if 0 < gap < 1e-3:
+        raise InputError(
+            "The trace's times could be seconds, or days as a spreadsheet counts them: "
+            f"save them as dates, or {rename}."
+        )
     if headings >= _MOONCAKE and gap >= 10 and (since % 1 == 0).all():
         unit, per_second = "milliseconds, as in Mooncake's traces", 1000
     elif headings >= _BURSTGPT or gap <= 2:
@@ -161,3 +168,14 @@ def _check_gaps(times: pd.Series, notices: list[str]) -> None:
         raise InputError(f"{gap}, far longer than all the rest. Correct the times, or split it.")
     if longest > rest and len(times) >= _ENOUGH_GAPS:
         notices.append(f"{gap}, which more than halves its mean rate.")
+
+
+def _check_rounding(times: pd.Series, notices: list[str]) -> None:
+    """A spreadsheet saves times as it shows them, which is often to the minute."""
+    tick = round(times.drop_duplicates().sort_values().diff().min(), 3)
+    if tick >= 1 and (at_once := len(times) / times.nunique()) >= _AT_ONCE:
+        notices.append(
+            f"The trace's times are at least {fmt.duration(tick)} apart, so about {at_once:,.0f} "
+            "requests arrive at once. If they were rounded, that overstates its bursts and the "
+            "fleet: export them to the millisecond."
+        )
