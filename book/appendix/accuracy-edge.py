@@ -180,7 +180,7 @@ summary(pd.concat(tests, names=["test"]), "test", "phase")
 # %% [markdown]
 # Prefill in an unseen format is the test to worry about. Nothing in a format's bits announces that it has a faster kernel. The prior expects a CPU to treat repacked, codebook and 16-bit formats differently, without saying which way; that was chosen knowing these runs, so that row is no blind test. Measure each format once.
 #
-# Last, hold the scores against their targets. An interval's target is to cover 85% to 95%, or from 80% for people's own runs, and the weakest group is the maker or format, of five runs or more, that it covers least.
+# The table that opens this page holds the scores against their targets. An interval's target is to cover 85% to 95%, or from 80% for people's own runs, and the weakest group is the maker or format, of five runs or more, that it covers least.
 
 # %%
 weakest = [

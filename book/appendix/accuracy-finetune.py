@@ -183,7 +183,7 @@ charts.show(
 )
 
 # %% [markdown]
-# An estimate is marked `extrapolated` when no run has its family of GPU or its method, or its sizes lie far outside the runs'. With a GPU held out, the marked estimates are the worse ones. With a publisher held out they are not: there the differences in software outweigh those in sizes.
+# An estimate is marked `extrapolated` when no run has its family of GPU or its method, or its sizes lie far outside the runs'. The mark should pick out the worse estimates.
 
 # %%
 summary(estimates.query("held_out != 'model'"), "held_out", "extrapolated")
@@ -229,7 +229,7 @@ limits.groupby(["software", "model"]).filled.agg(limits="size", least_full="min"
 #
 # ## Against the targets
 #
-# Last, hold the scores against their targets. An interval's target is to cover 85% to 95%, and the weakest group is the one that it covers least.
+# The table that opens this page holds the scores against their targets. An interval's target is to cover 85% to 95%, and the weakest group is the one that it covers least.
 
 # %%
 fit = summary(tested, "held_out").assign(target=[0.02, 0.05, 0.02, None])

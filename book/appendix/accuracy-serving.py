@@ -322,8 +322,8 @@ page.say(
     {{ model[0]|percent }} for dense models and {{ model[1]|percent }} for mixtures, and that of mean
     TTFT {{ model[2]|percent }}. That of power is {{ power|percent }}. The 90% intervals cover {{ covered['gpu']|percent }} of runs on an
     unseen GPU, and {{ covered['publisher']|percent }} of an unseen publisher's.""",
-    """**What sizing promises.** On four recorded runs, mean latency is off by at most
-    {{ replays|percent }}. Estimated capacity is a median {{ ceiling|percent }} of MLPerf's, and above it
+    """**What sizing promises.** On four recorded runs, the mean time of a whole response is off
+    by at most {{ replays|percent }}. Estimated capacity is a median {{ ceiling|percent }} of MLPerf's, and above it
     for {{ above|percent }} of the results. Speculative decoding has no held-out runs.""",
     """**Fitted to a benchmark.** With a whole workload hidden, the median error is
     {{ fit.output_tokens_per_s|percent }} on throughput and {{ fit.ttft_p99_ms|percent }} on p99 TTFT.""",

@@ -222,7 +222,7 @@ mixtures[["file", "size_gb", "decode_tokens_per_s", "by_active_weights", "by_who
 #
 # $$ W + kL + \text{buffers} \le \text{usable memory} $$
 #
-# *Usable* is not the figure on the box. A graphics card offers nearly all of its own memory. A Mac lets its GPU have two thirds to three quarters by default. A board with shared memory gives some gigabytes to its operating system first. The [catalog](../manual/catalog.md#what-is-counted-from-it) has each rule.
+# *Usable* is not the figure on the box. A graphics card offers nearly all of its own memory. A Mac lets its GPU have about three quarters by default, and a larger share of a large memory. A board with shared memory gives some gigabytes to its operating system first. The [catalog](../manual/catalog.md#what-is-counted-from-it) has each rule.
 #
 # What happens beyond that limit depends on the device too. A card can *offload*: the layers that it cannot hold run on the CPU, from memory that is some ten times slower, and a token waits for both parts. A tenth of a dense model on the CPU roughly halves its speed. A mixture suffers less, because the experts go first and most of them are idle.
 #
@@ -398,7 +398,7 @@ page.table(waits, columns, "Predicted. A row that is stopped by memory or contex
 # %% [markdown]
 # ## What will run
 #
-# The planner tries a list of candidates, each a model in a format. One will do if its weights and cache are safely within memory, and its predicted speed, with the prompt in its context, is at least what you asked for. That speed differs from the benchmark's by the cost of context. One that a card cannot hold is judged at its offloaded speed. The first row is a place to start: the largest that has a tenth of the memory and three times the speed to spare, at 6 bits or fewer. The rest follow by size. Neither is a ranking of quality, which you must test on your own task.
+# The planner tries a list of candidates, each a model in a format. One will do if its weights and cache are safely within memory, and its predicted speed, with the prompt in its context, is at least what you asked for. That speed differs from the benchmark's by the cost of context. One that a card cannot hold is judged at its offloaded speed. The first row is a place to start: the largest that has a tenth of the memory and three times the speed to spare, at 6 bits or fewer; or if none has, the largest that will do. The rest follow by size. Neither is a ranking of quality, which you must test on your own task.
 #
 # The candidates are the files that you measured on your device, or else some widely used models.
 

@@ -328,7 +328,7 @@ charts.show(
 # | SGLang | Goes first, and answers wait | When its prompt fits the cache | The GPU, for weights and cache |
 # | TensorRT-LLM | Shares a step, uncut | When its whole answer would fit | Free memory, for the cache |
 #
-# What stops a replica tells you which change can help. If it is *step time*, read fewer bytes or spend less on prompts. If it is *prefill*, cache or shorten the prompts. If it is the *KV cache*, store it in 8 bits or add a GPU. Try some on the first choice.
+# What stops a replica tells you which change can help. If it is *step time*, read fewer bytes or spend less on prompts. If it is *prefill*, cache or shorten the prompts. If it is the *KV cache*, store it in 8 bits or add a GPU. Try some on the first choice; one that it has already made changes nothing.
 
 # %%
 changes = {"As planned": {}, "KV cache in 16 bits": {"kv_precision": "bf16"}}

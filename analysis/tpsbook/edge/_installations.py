@@ -24,7 +24,7 @@ def drawn_to(runs: pd.DataFrame, hidden: str = "") -> Installation:
     usual = (
         without_chip(each, hidden) if hidden else typical(each.name) for each in (DECODE, PREFILL)
     )
-    speeds = {speed.phase.name: _pulled(speed, sound) for speed in usual}
+    speeds = {speed.phase.name: _corrected(speed, sound) for speed in usual}
     return Installation(speeds, ran_offloaded=_offloaded(runs))
 
 
@@ -69,7 +69,7 @@ def _offloaded(runs: pd.DataFrame) -> dict[str, float]:
     return split[DECODE.metric].groupby(np.array(stored_as(Columns(split)), str)).max().to_dict()
 
 
-def _pulled(speed: Speed, runs: pd.DataFrame) -> Speed:
+def _corrected(speed: Speed, runs: pd.DataFrame) -> Speed:
     phase = speed.phase
     usable = Columns(runs[runs[phase.metric].notna() & ~runs.varied & runs.peak_gb_per_s.notna()])
     usable, corrections = usable[evenly(len(usable), _MOST_RUNS)], {}
