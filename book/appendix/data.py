@@ -67,7 +67,7 @@ finetune.grid(runs["lora-finetuning"]).status.value_counts().rename("cells")
 describe("h100-finetuning", "fms-acceleration", "llm-foundry")
 
 # %% [markdown]
-# These two only check the estimate.
+# The next two only check the estimate.
 
 # %%
 describe("tuning-tools", "unsloth")
