@@ -278,7 +278,7 @@
       const headings = frame.querySelector("table").rows[0].cells;
       for (const cell of frame.querySelectorAll("td:not([data-heading])")) {
         cell.dataset.heading = headings[cell.cellIndex].textContent;
-        const [, figure, interval] = cell.textContent.match(/^(\S+ )(\(.* to .*\))$/) ?? [];
+        const [, figure, interval] = cell.textContent.match(/^(\S+ (?:[a-z]+ )?)(\(.* to .*\))$/) ?? [];
         if (interval) cell.replaceChildren(figure, element("small", interval));
       }
       frame.classList.remove("tps-tight", "tps-cards");

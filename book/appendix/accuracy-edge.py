@@ -30,6 +30,15 @@ def summary(rows: pd.DataFrame, *by: str) -> pd.DataFrame:
     )
 
 
+def by_maker(rows: pd.DataFrame) -> object:
+    """A maker keeps its colour from one chart to the next."""
+    makers = pd.CategoricalDtype(["nvidia", "amd", "apple", "intel", "raspberry-pi", "x86"])
+    rows = rows.astype({"maker": makers})
+    return charts.parity(
+        rows, "measured", "estimated", "maker", panel="phase", tooltip=["chip", "model"]
+    )
+
+
 # %% [markdown]
 # ## The estimate: a whole device held out
 #
@@ -40,9 +49,7 @@ def summary(rows: pd.DataFrame, *by: str) -> pd.DataFrame:
 # %%
 unseen = scored(datasets.pooled("edge-held-out"))
 charts.show(
-    charts.parity(
-        unseen, "measured", "estimated", "maker", panel="phase", tooltip=["chip", "model"]
-    ),
+    by_maker(unseen),
     "Estimated against measured tokens a second, on devices that were never seen",
     "Each chip is estimated from a pool that never saw it. On the line, the two agree.",
 )
@@ -76,9 +83,7 @@ summary(unseen, "phase", "extrapolated")
 # %%
 desktops = scored(datasets.pooled("edge-desktops-held-out"))
 charts.show(
-    charts.parity(
-        desktops, "measured", "estimated", "maker", panel="phase", tooltip=["chip", "model"]
-    ),
+    by_maker(desktops),
     "Estimated against reported tokens a second, for people who were never seen",
     "Self-reported runs, each estimated from a pool without its submitter.",
 )

@@ -398,7 +398,7 @@ page.table(waits, columns, "Predicted. A row that is stopped by memory or contex
 # %% [markdown]
 # ## What will run
 #
-# The planner tries a list of candidates, each a model in a format. One will do if its weights and cache are safely within memory, and its predicted speed, with the prompt in its context, is at least what you asked for. That speed differs from the benchmark's by the cost of context. One that a card cannot hold is judged at its offloaded speed. The first row is a place to start: the largest that has a tenth of the memory and three times the speed to spare, at 6 bits or fewer; or if none has, the largest that will do. The rest follow by size. Neither is a ranking of quality, which you must test on your own task.
+# The planner tries a list of candidates, each a model in a format. One will do if its weights and cache are safely within memory, and its predicted speed, with the prompt in its context, is at least what you asked for. That speed differs from the benchmark's by the cost of context. One that a card cannot hold is judged at its offloaded speed. The first row is a place to start: the largest that has a tenth of the memory and three times the speed to spare, at 6 bits or fewer; or if none has, the largest that will do. The others that will do follow by size, offloaded ones last. Neither is a ranking of quality, which you must test on your own task.
 #
 # The candidates are the files that you measured on your device, or else some widely used models.
 
@@ -418,8 +418,7 @@ charts.show(
         tooltip=["file"],
     ),
     "Size against speed, for the candidates that fit",
-    "Predicted on the {{ system }}, with 90% intervals. Above the line is fast enough.",
-    running,
+    "Predicted for the machine in the answer, with 90% intervals. Above the line is fast enough.",
 )
 
 # %%

@@ -131,9 +131,8 @@ class Case:
             row[f"light_tokens_per_s{end}"] = 1000 / at[1][f"tpot_mean_ms{opposite}"]
             row[f"heavy_tokens_per_s{end}"] = at[BUSY_USERS][throughput] / gpus
         row["kv_tokens"] = replica.kv_capacity_tokens
-        return row | serving.caveats_at(
-            replica, replica.load(lengths | {"concurrency": self.users})
-        )
+        asked = replica.load(lengths | {"concurrency": self.users})
+        return row | serving.caveats_at(replica, asked)
 
     def _with_llama_cpp(self) -> list[Row]:
         """For one user, whatever the load: that is all that the edge estimate knows."""

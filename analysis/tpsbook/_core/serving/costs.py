@@ -162,9 +162,8 @@ def _link_ms(setup: Setup) -> float:
     Traffic within a node overlaps that between nodes, as in NCCL and DeepEP.
     """
     model, gpus, nodes = setup.model, setup.gpus, setup.nodes
-    link = 5e5 * (
-        setup.device.link_gb_per_s or physics.PCIE_GB_PER_S
-    )  # bytes a millisecond, one way
+    # Both are in bytes a millisecond, one way.
+    link = 5e5 * (setup.device.link_gb_per_s or physics.PCIE_GB_PER_S)
     network = 5e5 * _NETWORK_GB_PER_S
     if setup.ranks == 1:
         adapters = network * gpus / nodes if nodes > 1 else np.inf  # a sum uses all of a node's
